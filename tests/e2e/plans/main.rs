@@ -1,0 +1,78 @@
+//! Snapshots of what the agent plans, refuses and runs, seen only from outside.
+//!
+//! The cases are in `corpus/`, and `text.rs` explains the notation. After an intended change, run
+//! this suite with `INSTA_UPDATE=always` and review the difference.
+
+mod corpus;
+mod fields;
+mod recorded;
+mod scene;
+mod text;
+
+use scene::Scene;
+
+/// Each case of a corpus file, under the guests-only grant and under the full one.
+fn snapshot(file: &str) {
+    let mut scene = Scene::start();
+    let mut all = String::new();
+    for case in corpus::read(file) {
+        scene.set_up(&case);
+        let plan = scene.plan(&case);
+        let narrow = scene.plan_with_guests_only(&case, &plan);
+        let needs = scene.further_needs(&case, &narrow);
+        let applied = scene.apply(&case, &plan);
+        all += &format!("## {}\n{plan}{applied}", case.name);
+        all += &text::section("guests only", &(narrow + &needs));
+        if case.export {
+            all += &text::section("export", &scene.export(case.vmid));
+        }
+        all += "\n";
+    }
+    insta::assert_snapshot!(file, all, file);
+}
+
+#[test]
+fn container_devices_are_planned_as_in_the_snapshot() {
+    snapshot("container-devices");
+}
+
+#[test]
+fn container_mounts_are_planned_as_in_the_snapshot() {
+    snapshot("container-mounts");
+}
+
+#[test]
+fn container_settings_are_planned_as_in_the_snapshot() {
+    snapshot("container-settings");
+}
+
+#[test]
+fn new_vms_are_planned_as_in_the_snapshot() {
+    snapshot("vm-create");
+}
+
+#[test]
+fn vm_disks_are_planned_as_in_the_snapshot() {
+    snapshot("vm-disks");
+}
+
+#[test]
+fn vm_settings_are_planned_as_in_the_snapshot() {
+    snapshot("vm-settings");
+}
+
+#[test]
+fn cloud_init_and_ignition_are_planned_as_in_the_snapshot() {
+    snapshot("vm-first-boot");
+}
+
+#[test]
+fn a_grant_with_nothing_in_it_refuses_every_case() {
+    let mut scene = Scene::start();
+    let mut refusals = text::Groups::default();
+    scene.set_up(&corpus::read("general")[0]);
+    for case in corpus::all() {
+        refusals.add(&case.name, scene.refusal_with_no_grant(&case));
+    }
+    insta::assert_snapshot!("no-grant", refusals.to_string(), "every case");
+}
