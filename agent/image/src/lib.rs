@@ -4,7 +4,6 @@
 //! references to other files are only ever read as text. The crate is portable, because the
 //! controller uses it too, to tell a local file's format before sending it.
 
-mod bzip2_blocks;
 mod checksum;
 mod error;
 mod format;

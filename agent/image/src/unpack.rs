@@ -2,12 +2,12 @@
 
 use std::io::{self, BufRead, BufReader, Read, Seek};
 
+use bzip2::bufread::MultiBzDecoder;
 use flate2::bufread::{DeflateDecoder, GzDecoder};
 use liblzma::stream::{Action, MtStreamBuilder, Status, Stream};
 use zip::ZipArchive;
 use zip::result::ZipError;
 
-use crate::bzip2_blocks::Bzip2Decoder;
 use crate::format::{HEAD, is_named_like_a_disk};
 use crate::{Error, Format, Packing, base_name};
 
@@ -77,7 +77,7 @@ pub(crate) enum Decoder<R: BufRead> {
     Xz { input: R, stream: Option<Stream> },
     Gzip(Option<Box<GzDecoder<R>>>, Trailer),
     Zstd(zstd::Decoder<'static, R>),
-    Bzip2(Bzip2Decoder<R>),
+    Bzip2(MultiBzDecoder<R>),
 }
 
 pub(crate) struct Trailer(bool);
@@ -92,7 +92,7 @@ impl<R: BufRead> Decoder<R> {
                 stream: None,
             },
             Packing::Gzip => Self::Gzip(Some(Box::new(GzDecoder::new(input))), Trailer(false)),
-            Packing::Bzip2 => Self::Bzip2(Bzip2Decoder::new(input, threads())),
+            Packing::Bzip2 => Self::Bzip2(MultiBzDecoder::new(input)),
             Packing::Zstd => {
                 let mut decoder = zstd::Decoder::with_buffer(input)?;
                 decoder.window_log_max(ZSTD_WINDOW_LOG)?;
