@@ -2,23 +2,21 @@
 
 /// Bytes that are not text in an encoding that [`decode`] knows.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("line {line} is neither UTF-8 nor UTF-16 text; save the file as UTF-8")]
+#[error("line {line} is neither UTF-8 nor UTF-16 with a byte order mark; save the file as UTF-8")]
 pub struct NotText {
     pub line: usize,
 }
 
-/// Reads UTF-8 or UTF-16, with or without a byte order mark, and ends every line with `\n` alone.
+/// Reads UTF-8, or UTF-16 that has a byte order mark, and ends every line with `\n` alone.
 pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
-    let text = match bytes {
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => utf8(bytes)?,
-    };
-    if let Some((before, _)) = text.split_once('\0') {
-        return Err(failed_after(before));
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    match text.split_once(|c| c == '\0' || is_malformed && c == char::REPLACEMENT_CHARACTER) {
+        Some((before, _)) => Err(NotText {
+            line: before.matches('\n').count() + 1,
+        }),
+        None => Ok(text),
     }
-    let text = text.trim_start_matches('\u{FEFF}');
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// What is hard to see in a line that was pasted from a web page or a chat, and trips a parser.
@@ -37,44 +35,35 @@ pub fn pasting_fault(line: &str) -> Option<&'static str> {
     })
 }
 
-fn utf8(bytes: &[u8]) -> Result<String, NotText> {
-    match bytes.utf8_chunks().next() {
-        None => Ok(String::new()),
-        Some(chunk) if chunk.invalid().is_empty() => Ok(chunk.valid().to_owned()),
-        Some(chunk) => Err(failed_after(chunk.valid())),
-    }
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, NotText> {
-    let (pairs, rest) = bytes.as_chunks();
-    let mut text = String::new();
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(character.map_err(|_| failed_after(&text))?);
-    }
-    if !rest.is_empty() {
-        return Err(failed_after(&text));
-    }
-    Ok(text)
-}
-
-fn failed_after(text: &str) -> NotText {
-    let line = text.matches('\n').count() + 1;
-    NotText { line }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn utf16(text: &str) -> [Vec<u8>; 2] {
+        [u16::to_le_bytes, u16::to_be_bytes]
+            .map(|unit| text.encode_utf16().flat_map(unit).collect())
+    }
+
     #[test]
     fn every_way_of_saving_gives_the_same_text() {
-        for saved in ["a: é\r\nb\r\n", "\u{FEFF}a: é\nb\n", "a: é\rb\r"] {
-            let units = || saved.encode_utf16();
-            let little: Vec<u8> = units().flat_map(u16::to_le_bytes).collect();
-            let big: Vec<u8> = units().flat_map(u16::to_be_bytes).collect();
-            for bytes in [saved.as_bytes(), &little, &big] {
-                assert_eq!(decode(bytes).unwrap(), "a: é\nb\n");
+        for saved in [
+            "a: é\r\n\u{FFFD}\r\n",
+            "a: é\n\u{FFFD}\n",
+            "a: é\r\u{FFFD}\r",
+        ] {
+            let marked = format!("\u{FEFF}{saved}");
+            let [little, big] = utf16(&marked);
+            for bytes in [saved.as_bytes(), marked.as_bytes(), &little, &big] {
+                assert_eq!(decode(bytes).unwrap(), "a: é\n\u{FFFD}\n");
             }
+        }
+    }
+
+    #[test]
+    fn utf16_without_a_byte_order_mark_is_refused_for_that() {
+        for bytes in utf16("a: b\n") {
+            let error = decode(&bytes).unwrap_err().to_string();
+            assert!(error.contains("UTF-16 with a byte order mark"), "{error}");
         }
     }
 
