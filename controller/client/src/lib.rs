@@ -28,7 +28,7 @@ pub mod render;
 mod transport;
 
 pub use client::Client;
-pub use cluster::{Answers, WatchUpdate};
+pub use cluster::{Answers, Merged, Nodes, WatchUpdate};
 pub use enrolment::{JoinOptions, join};
 pub use error::{Error, Location, Result};
 pub use identity::{Identity, IdentitySource, KnownNode, PemFiles};

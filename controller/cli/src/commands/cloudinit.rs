@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use pvehatch_client::manifest::schema::parse_vmid;
-use pvehatch_client::{Answers, Client, Connection, Error, read_input, stub};
+use pvehatch_client::{Client, Connection, Error, Merged, read_input, stub};
 use pvehatch_proto::ShortName;
 use pvehatch_proto::v1::cloud_init_service_client::CloudInitServiceClient;
 use pvehatch_proto::v1::{
     CheckCloudInitRequest, CloudInitCauseKind, CloudInitCertainty, CloudInitHost, CloudInitPin,
     CloudInitStatus, CloudInitVerdict as Verdict, DescribeCloudInitHostRequest,
-    PinCloudInitRequest, ReleaseCloudInitRequest,
+    PinCloudInitRequest,
 };
 use serde_json::json;
 
@@ -91,31 +91,9 @@ pub async fn run(args: Args, ctx: &Context) -> anyhow::Result<Exit> {
         Command::Check(check) => check.run(ctx).await,
         Command::Pin(pin) => pin.run(ctx).await,
         Command::Release { vmid, dry_run } => {
-            let release = |node: Connection| async move {
-                let request = ReleaseCloudInitRequest { vmid, dry_run };
-                Ok(stub!(CloudInitServiceClient, node)
-                    .release_cloud_init(request)
-                    .await?
-                    .into_inner())
-            };
-            let report = ctx.client()?.on_guest(vmid, release).await?.report;
+            let report = ctx.client()?.release_cloud_init(vmid, dry_run).await?;
             Ok(ctx.reports(report.as_slice(), dry_run))
         }
-    }
-}
-
-/// Asks the nodes that have the VMs or, without any, every node.
-async fn ask<T, F>(
-    client: &Client,
-    vmids: &[u32],
-    call: impl Fn(Connection, Vec<u32>) -> F,
-) -> Result<Answers<T>, Error>
-where
-    F: Future<Output = Result<T, Error>>,
-{
-    match vmids {
-        [] => client.on_every_node(|node| call(node, Vec::new())).await,
-        vmids => client.on_guests(vmids, call).await,
     }
 }
 
@@ -138,29 +116,12 @@ impl Check {
         }
         let client = ctx.client()?;
         let request = CheckCloudInitRequest {
-            vmids: Vec::new(),
+            vmids: self.vmids.clone(),
             resolv_conf: resolv_conf.map(Into::into),
             on: self.other_node(client).await?,
         };
-        let check = |node: Connection, vmids| {
-            let request = CheckCloudInitRequest {
-                vmids,
-                ..request.clone()
-            };
-            async move {
-                Ok(stub!(CloudInitServiceClient, node)
-                    .check_cloud_init(request)
-                    .await?
-                    .into_inner())
-            }
-        };
-        let answers = ask(client, &self.vmids, check).await?;
-        let (mut vms, mut without) = (Vec::new(), Vec::new());
-        for (_, answer) in answers.ok {
-            vms.extend(answer.vms);
-            without.extend(answer.without_cloud_init);
-        }
-        vms.sort_by_key(|vm| vm.vmid);
+        let Merged { value, failed } = client.check_cloud_init(&request).await?;
+        let (vms, without) = (value.vms, value.without_cloud_init);
 
         #[derive(serde::Serialize)]
         struct Shown<'a> {
@@ -171,12 +132,10 @@ impl Check {
         let shown = Shown {
             vms: &vms,
             without_cloud_init: &without,
-            errors: &answers.failed,
+            errors: &failed,
         };
-        ctx.show(&shown, || {
-            self.text(&vms, &without, answers.failed.is_empty())
-        });
-        Ok(match ctx.failures(&answers.failed) {
+        ctx.show(&shown, || self.text(&vms, &without, failed.is_empty()));
+        Ok(match ctx.failures(&failed) {
             Exit::Success if vms.iter().any(|vm| self.is_found(vm)) => Exit::Found,
             exit => exit,
         })
@@ -308,47 +267,34 @@ impl Pin {
                 .collect()
         };
         let request = PinCloudInitRequest {
-            vmids: Vec::new(),
+            vmids: self.vmids,
             all: self.all,
             nameservers: split(&self.nameservers),
             search_domains: split(&self.search),
             storage: self.storage,
             dry_run: self.dry_run,
         };
-        let pin = |node: Connection, vmids| {
-            let request = PinCloudInitRequest {
-                vmids,
-                ..request.clone()
-            };
-            async move {
-                Ok(stub!(CloudInitServiceClient, node)
-                    .pin_cloud_init(request)
-                    .await?
-                    .into_inner()
-                    .pins)
-            }
-        };
-        let answers = ask(ctx.client()?, &self.vmids, pin).await?;
-        let mut pins: Vec<CloudInitPin> =
-            answers.ok.into_iter().flat_map(|(_, pins)| pins).collect();
-        pins.sort_by_key(|pin| pin.report.as_ref().map(|report| report.vmid));
+        let Merged {
+            value: pins,
+            failed,
+        } = ctx.client()?.pin_cloud_init(&request).await?;
         let reports: Vec<_> = pins.iter().filter_map(|pin| pin.report.clone()).collect();
         if ctx.json {
             let shown = json!({
                 "dry_run": self.dry_run,
                 "changed": reports.iter().any(|report| report.has_changes()),
                 "pins": pins,
-                "errors": &answers.failed,
+                "errors": &failed,
             });
             ctx.show(&shown, String::new);
-        } else if !reports.is_empty() || answers.failed.is_empty() {
+        } else if !reports.is_empty() || failed.is_empty() {
             // The exit code is worked out below, for both forms of output.
             let _ = ctx.reports(&reports, self.dry_run);
             terraform_blocks(&pins)
                 .iter()
                 .for_each(|block| ctx.out(block));
         }
-        Ok(match ctx.failures(&answers.failed) {
+        Ok(match ctx.failures(&failed) {
             Exit::Success if reports.iter().any(|report| report.error.is_some()) => Exit::Failure,
             exit => exit,
         })

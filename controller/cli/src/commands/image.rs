@@ -3,9 +3,8 @@
 use anyhow::Result;
 use indicatif::HumanBytes;
 use pvehatch_client::manifest::schema::parse_size;
-use pvehatch_client::{Answers, image, stub};
-use pvehatch_proto::v1::image_service_client::ImageServiceClient;
-use pvehatch_proto::v1::{Image, ListImagesRequest, Manifest, RemoveImageRequest, StoredImage};
+use pvehatch_client::{Merged, image};
+use pvehatch_proto::v1::{Image, Manifest, StoredImage};
 use serde_json::json;
 
 use super::stored::{Destination, List, Remove, holder, store};
@@ -105,23 +104,10 @@ async fn put(args: Put, ctx: &Context) -> Result<Exit> {
 }
 
 async fn list(args: List, ctx: &Context) -> Result<Exit> {
-    let request = &ListImagesRequest {
-        storage: args.storage.clone(),
-    };
-    let answers = args.ask(ctx, |node| async move {
-        Ok(stub!(ImageServiceClient, node)
-            .list_images(request.clone())
-            .await?
-            .into_inner())
-    });
-    let Answers { ok, failed } = answers.await?;
-    let mut images: Vec<StoredImage> = Vec::new();
-    for (_, answer) in ok {
-        answer.warnings.iter().for_each(|warning| ctx.warn(warning));
-        images.extend(answer.images);
-    }
-    images.sort_by(|one, other| one.volume.cmp(&other.volume));
-    images.dedup_by(|one, other| one.shared && one.volume == other.volume);
+    let (client, storage) = (ctx.client()?, args.storage.as_deref());
+    let Merged { value, failed } = client.list_images(args.nodes(), storage).await?;
+    value.warnings.iter().for_each(|warning| ctx.warn(warning));
+    let images = value.images;
     let row = |image: &StoredImage| {
         let size = |bytes| HumanBytes(bytes).to_string();
         vec![
@@ -141,17 +127,7 @@ async fn list(args: List, ctx: &Context) -> Result<Exit> {
 }
 
 async fn remove(args: Remove, ctx: &Context) -> Result<Exit> {
-    let request = RemoveImageRequest {
-        volume: args.volume_id("import")?,
-        dry_run: args.dry_run,
-    };
-    let removal = ctx
-        .client()?
-        .on_node(args.node.as_deref(), |node| async move {
-            Ok(stub!(ImageServiceClient, node)
-                .remove_image(request)
-                .await?
-                .into_inner())
-        });
-    Ok(args.show(removal.await?.report, ctx))
+    let (node, volume) = (args.node.as_deref(), args.volume_id("import")?);
+    let removal = ctx.client()?.remove_image(node, volume, args.dry_run);
+    Ok(args.show(removal.await?, ctx))
 }

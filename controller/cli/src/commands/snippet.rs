@@ -5,12 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result};
 use indicatif::HumanBytes;
 use pvehatch_client::image::usable_name;
-use pvehatch_client::{Answers, read_input, stub};
+use pvehatch_client::{Merged, read_input};
 use pvehatch_proto::MAX_REQUEST_BYTES;
-use pvehatch_proto::v1::snippet_service_client::SnippetServiceClient;
-use pvehatch_proto::v1::{
-    ListSnippetsRequest, Manifest, RemoveSnippetRequest, Snippet, StoredSnippet,
-};
+use pvehatch_proto::v1::{Manifest, Snippet, StoredSnippet};
 use serde_json::json;
 
 use super::stored::{Destination, List, Remove, holder, store};
@@ -71,23 +68,10 @@ async fn put(file: PathBuf, to: Destination, ctx: &Context) -> Result<Exit> {
 }
 
 async fn list(args: List, ctx: &Context) -> Result<Exit> {
-    let request = &ListSnippetsRequest {
-        storage: args.storage.clone(),
-    };
-    let answers = args.ask(ctx, |node| async move {
-        Ok(stub!(SnippetServiceClient, node)
-            .list_snippets(request.clone())
-            .await?
-            .into_inner())
-    });
-    let Answers { ok, failed } = answers.await?;
-    let mut snippets: Vec<StoredSnippet> = Vec::new();
-    for (_, answer) in ok {
-        answer.warnings.iter().for_each(|warning| ctx.warn(warning));
-        snippets.extend(answer.snippets);
-    }
-    snippets.sort_by(|one, other| one.volume.cmp(&other.volume));
-    snippets.dedup_by(|one, other| one.shared && one.volume == other.volume);
+    let (client, storage) = (ctx.client()?, args.storage.as_deref());
+    let Merged { value, failed } = client.list_snippets(args.nodes(), storage).await?;
+    value.warnings.iter().for_each(|warning| ctx.warn(warning));
+    let snippets = value.snippets;
     let row = |snippet: &StoredSnippet| {
         let users: Vec<String> = snippet.used_by.iter().map(u32::to_string).collect();
         vec![
@@ -108,17 +92,7 @@ async fn list(args: List, ctx: &Context) -> Result<Exit> {
 }
 
 async fn remove(args: Remove, ctx: &Context) -> Result<Exit> {
-    let request = RemoveSnippetRequest {
-        volume: args.volume_id("snippets")?,
-        dry_run: args.dry_run,
-    };
-    let removal = ctx
-        .client()?
-        .on_node(args.node.as_deref(), |node| async move {
-            Ok(stub!(SnippetServiceClient, node)
-                .remove_snippet(request)
-                .await?
-                .into_inner())
-        });
-    Ok(args.show(removal.await?.report, ctx))
+    let (node, volume) = (args.node.as_deref(), args.volume_id("snippets")?);
+    let removal = ctx.client()?.remove_snippet(node, volume, args.dry_run);
+    Ok(args.show(removal.await?, ctx))
 }

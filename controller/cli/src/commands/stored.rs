@@ -1,7 +1,7 @@
 //! What `pvehatch image` and `pvehatch snippet` share: both keep files on a storage.
 
 use anyhow::Result;
-use pvehatch_client::{Answers, Connection, Error, render};
+use pvehatch_client::{Error, Nodes, render};
 use pvehatch_proto::v1::{Manifest, Report};
 
 use crate::{ChangeArgs, Context, Exit};
@@ -84,24 +84,12 @@ pub(super) fn holder(node: &str, is_shared: bool) -> String {
 }
 
 impl List {
-    /// Asks the node that was named, or else every node.
-    pub async fn ask<T, F>(
-        &self,
-        ctx: &Context,
-        call: impl Fn(Connection) -> F,
-    ) -> Result<Answers<T>>
-    where
-        F: Future<Output = pvehatch_client::Result<T>>,
-    {
-        let client = ctx.client()?;
-        let Some(node) = &self.node else {
-            return Ok(client.on_every_node(call).await?);
-        };
-        let ok = vec![(node.clone(), client.on_node(Some(node), call).await?)];
-        Ok(Answers {
-            ok,
-            failed: Vec::new(),
-        })
+    /// The node that was named, or else every node.
+    pub fn nodes(&self) -> Nodes<'_> {
+        match self.node.as_deref() {
+            None => Nodes::Every,
+            named => Nodes::One(named),
+        }
     }
 }
 

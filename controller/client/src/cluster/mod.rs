@@ -1,7 +1,9 @@
 //! Sends each call to the node, or the nodes, that it concerns.
 
 mod apply;
+mod cloudinit;
 mod split;
+mod stored;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -14,6 +16,7 @@ use pvehatch_proto::v1::{
     Warning,
 };
 
+pub use self::stored::Nodes;
 pub use self::watch::WatchUpdate;
 use crate::{Client, Connection, Error, Result, stub};
 
@@ -33,10 +36,30 @@ pub struct Answers<T> {
 impl<T> Answers<T> {
     /// The answers if every node gave one, and otherwise an error that names those that did not.
     pub fn all(self) -> Result<Vec<T>> {
-        match Error::first_of(self.failed) {
-            Some(error) => Err(error),
-            None => Ok(self.ok.into_iter().map(|(_, answer)| answer).collect()),
+        self.merge(Vec::push).all()
+    }
+
+    fn merge<M: Default>(self, add: impl Fn(&mut M, T)) -> Merged<M> {
+        let (mut value, failed) = (M::default(), self.failed);
+        for (_, answer) in self.ok {
+            add(&mut value, answer);
         }
+        Merged { value, failed }
+    }
+}
+
+/// The answers of several nodes as one, and an error for each node that gave none.
+#[derive(Debug)]
+#[must_use = "a node that failed must be reported"]
+pub struct Merged<T> {
+    pub value: T,
+    pub failed: Vec<Error>,
+}
+
+impl<T> Merged<T> {
+    /// The value if every node answered, and otherwise an error that names those that did not.
+    pub fn all(self) -> Result<T> {
+        Error::first_of(self.failed).map_or(Ok(self.value), Err)
     }
 }
 

@@ -1,12 +1,7 @@
 //! Images and snippets, which Terraform treats alike.
 
-use pvehatch_client::{Client, Connection, Error, Result, stub};
-use pvehatch_proto::v1::image_service_client::ImageServiceClient;
-use pvehatch_proto::v1::snippet_service_client::SnippetServiceClient;
-use pvehatch_proto::v1::{
-    ErrorReason, ListImagesRequest, ListSnippetsRequest, RemoveImageRequest, RemoveSnippetRequest,
-    Report, ReportKind, Warning,
-};
+use pvehatch_client::{Client, Error, Nodes, Result};
+use pvehatch_proto::v1::{ErrorReason, Report, ReportKind, Warning};
 use serde_json::{Value, json};
 
 use crate::remote::succeeded;
@@ -56,28 +51,17 @@ impl FileKind {
         node: Option<&str>,
         volume: &str,
     ) -> Result<Option<Stored>> {
-        let storage = volume.split(':').next().map(String::from);
-        let list = |node: Connection| async move {
-            Ok(match self {
-                Self::Image => {
-                    let mut service = stub!(ImageServiceClient, node);
-                    let answer = service
-                        .list_images(ListImagesRequest { storage })
-                        .await?
-                        .into_inner();
-                    (json!(answer.images), answer.warnings)
-                }
-                Self::Snippet => {
-                    let mut service = stub!(SnippetServiceClient, node);
-                    let answer = service
-                        .list_snippets(ListSnippetsRequest { storage })
-                        .await?
-                        .into_inner();
-                    (json!(answer.snippets), answer.warnings)
-                }
-            })
+        let (node, storage) = (Nodes::One(node), volume.split(':').next());
+        let (files, unreadable) = match self {
+            Self::Image => {
+                let list = client.list_images(node, storage).await?.all()?;
+                (json!(list.images), list.warnings)
+            }
+            Self::Snippet => {
+                let list = client.list_snippets(node, storage).await?.all()?;
+                (json!(list.snippets), list.warnings)
+            }
         };
-        let (files, unreadable) = client.on_node(node, list).await?;
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let found = files
             .as_array()
@@ -103,28 +87,11 @@ impl FileKind {
         volume: &str,
         dry_run: bool,
     ) -> Result<Report> {
-        let call = |node: Connection| async move {
-            let volume = volume.to_owned();
-            succeeded(match self {
-                Self::Image => {
-                    let request = RemoveImageRequest { volume, dry_run };
-                    stub!(ImageServiceClient, node)
-                        .remove_image(request)
-                        .await?
-                        .into_inner()
-                        .report
-                }
-                Self::Snippet => {
-                    let request = RemoveSnippetRequest { volume, dry_run };
-                    stub!(SnippetServiceClient, node)
-                        .remove_snippet(request)
-                        .await?
-                        .into_inner()
-                        .report
-                }
-            })
+        let removed = match self {
+            Self::Image => client.remove_image(node, volume.into(), dry_run).await,
+            Self::Snippet => client.remove_snippet(node, volume.into(), dry_run).await,
         };
-        match client.on_node(node, call).await {
+        match removed.and_then(succeeded) {
             Err(error) if matches!(error.reason(), ErrorReason::InUse | ErrorReason::Forbidden) => {
                 let kind = if self == Self::Image {
                     ReportKind::Image

@@ -1,10 +1,8 @@
 //! `pvehatch_cloudinit_pin`.
 
-use pvehatch_client::{Client, Connection, Error, stub};
-use pvehatch_proto::v1::cloud_init_service_client::CloudInitServiceClient;
+use pvehatch_client::{Client, Error};
 use pvehatch_proto::v1::{
     CheckCloudInitRequest, CloudInitPin, CloudInitStatus, ErrorReason, PinCloudInitRequest,
-    ReleaseCloudInitRequest,
 };
 use pvehatch_terraform::remote::succeeded;
 use serde_json::json;
@@ -24,27 +22,14 @@ pub async fn check_cloud_init(
     client: &Client,
     vmids: Option<&[u32]>,
 ) -> Result<Vec<CloudInitStatus>, Error> {
-    let check = |node: Connection, vmids| async move {
-        let request = CheckCloudInitRequest {
-            vmids,
-            ..Default::default()
-        };
-        let answer = stub!(CloudInitServiceClient, node)
-            .check_cloud_init(request)
-            .await?;
-        Ok(answer.into_inner().vms)
+    if vmids.is_some_and(<[_]>::is_empty) {
+        return Ok(Vec::new());
+    }
+    let request = CheckCloudInitRequest {
+        vmids: vmids.unwrap_or_default().to_vec(),
+        ..Default::default()
     };
-    let mut vms = match vmids {
-        Some([]) => Vec::new(),
-        Some(vmids) => client.on_guests(vmids, check).await?.all()?.concat(),
-        None => client
-            .on_every_node(|node| check(node, Vec::new()))
-            .await?
-            .all()?
-            .concat(),
-    };
-    vms.sort_by_key(|vm| vm.vmid);
-    Ok(vms)
+    Ok(client.check_cloud_init(&request).await?.all()?.vms)
 }
 
 fn strings(list: &Value) -> Vec<String> {
@@ -65,8 +50,6 @@ async fn pin(
     dry_run: bool,
 ) -> Result<CloudInitPin, Error> {
     let request = &PinCloudInitRequest {
-        vmids: vec![vmid],
-        all: false,
         nameservers: strings(value.get("nameservers")),
         search_domains: strings(value.get("search_domains")),
         storage: value
@@ -75,14 +58,10 @@ async fn pin(
             .filter(|name| !name.is_empty())
             .map(Into::into),
         dry_run,
+        ..Default::default()
     };
-    let call = |node: Connection| async move {
-        let answer = stub!(CloudInitServiceClient, node)
-            .pin_cloud_init(request.clone())
-            .await?;
-        Ok(answer.into_inner().pins)
-    };
-    let mut pin = client.on_guest(vmid, call).await?.pop().unwrap_or_default();
+    let pin = client.pin_cloud_init_of(vmid, request).await?;
+    let mut pin = pin.unwrap_or_default();
     pin.report = Some(succeeded(pin.report)?);
     Ok(pin)
 }
@@ -228,14 +207,8 @@ impl Resource for Pin {
             return Ok(());
         }
         let vmid = vmid(prior.value.get("vmid"), "vmid")?;
-        let release = |node: Connection| async move {
-            let request = ReleaseCloudInitRequest { vmid, dry_run };
-            let answer = stub!(CloudInitServiceClient, node)
-                .release_cloud_init(request)
-                .await?;
-            succeeded(answer.into_inner().report)
-        };
-        match client.on_guest(vmid, release).await {
+        let released = client.release_cloud_init(vmid, dry_run).await;
+        match released.and_then(succeeded) {
             Ok(report) => pass_on_warnings(call, &report),
             Err(error) if error.reason() == ErrorReason::GuestNotFound => {}
             Err(error) => return Err(error.into()),
