@@ -51,11 +51,7 @@ impl Actor {
 
     /// Records a call that was refused, or that failed.
     pub fn record_error(&self, error: &v1::Error) {
-        let guest = match &error.field[..] {
-            [section, id, ..] if section == "containers" || section == "vms" => id.parse().ok(),
-            _ => guest_named_in(&error.message),
-        };
-        self.record_failure(error, guest);
+        self.record_failure(error, error.vmid);
     }
 
     fn record(&self, subject: &str, guest: Option<u32>, change: &Change, result: &str) {
@@ -123,15 +119,6 @@ pub fn is_refusal(reason: ErrorReason) -> bool {
             | R::ReadOnly
             | R::Forbidden
     )
-}
-
-/// For errors from outside a manifest, which have no path: all of them say "guest 100" or the like.
-fn guest_named_in(message: &str) -> Option<u32> {
-    let words: Vec<&str> = message.split([' ', ',', ':']).collect();
-    words.windows(2).find_map(|pair| match pair {
-        ["guest" | "container" | "VM", id] => id.parse().ok(),
-        _ => None,
-    })
 }
 
 /// Keeps a client's text from forging a line of the log.

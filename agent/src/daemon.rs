@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::socket::{setsockopt, sockopt};
+use pvehatch_model::error::{Error, Reason, Result};
 use sd_notify::NotifyState;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 
 use crate::engine::Agent;
-use crate::error::{Error, Reason, Result};
 use crate::trust::{Tls, nodes};
 use crate::{alerts, metrics, monitor, rpc};
 
@@ -40,7 +40,7 @@ async fn serve(agent: Arc<Agent>, listen: Option<SocketAddr>) -> Result<()> {
         nodes::with_port(address, pvehatch_proto::DEFAULT_PORT).map_err(|error| {
             Error::new(
                 Reason::DamagedFile,
-                format!("{}: advertise: {error}", crate::settings::PATH),
+                format!("{}: advertise: {error}", pvehatch_model::SETTINGS_PATH),
             )
         })?;
     }
@@ -70,10 +70,7 @@ async fn serve(agent: Arc<Agent>, listen: Option<SocketAddr>) -> Result<()> {
         });
     }
 
-    agent
-        .host
-        .runtime_store()
-        .write("address", format!("{bound}\n").as_bytes())?;
+    agent.host.note_address(Some(bound))?;
     tracing::info!(
         "pvehatchd {} is listening on {bound}",
         env!("CARGO_PKG_VERSION")
@@ -81,7 +78,7 @@ async fn serve(agent: Arc<Agent>, listen: Option<SocketAddr>) -> Result<()> {
     let _ = sd_notify::notify(&[NotifyState::Ready]);
     rpc::serve(agent.clone(), tls, listener).await?;
     tracing::info!("stopped");
-    agent.host.runtime_store().remove("address")
+    agent.host.note_address(None)
 }
 
 /// Also gives the address, whose port the kernel chooses if it is 0.

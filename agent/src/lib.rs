@@ -1,24 +1,14 @@
-//! The pvehatch agent. A request flows one way, and imports point the same way:
-//!
-//! ```text
-//! rpc → engine → policy → plan → host
-//! ```
-//!
-//! `docs/architecture.md` describes the layers.
+//! The pvehatch agent: its gRPC surface, the engine that carries calls out, trust, the monitor and
+//! the owner's commands. `docs/architecture.md` describes the crates beneath it.
 
 mod alerts;
 mod audit;
 pub mod cli;
 mod daemon;
 mod engine;
-mod error;
-mod host;
-mod limits;
 mod logging;
 mod metrics;
 mod monitor;
-mod plan;
-mod policy;
 mod rpc;
 mod settings;
 mod trust;

@@ -12,9 +12,8 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use pvehatch_host::limits::Limit;
 use tokio::net::TcpListener;
-
-use crate::limits::Limit;
 
 const SCRAPES_AT_ONCE: usize = 8;
 const SCRAPE_TIME: Duration = Duration::from_secs(10);

@@ -10,8 +10,10 @@ mod json;
 mod report;
 pub mod text;
 pub mod time;
+mod warning;
 
 pub use invite::InvalidInvite;
+pub use warning::WarningCode;
 
 /// The generated messages, clients and servers.
 #[allow(clippy::large_enum_variant, clippy::doc_lazy_continuation)]

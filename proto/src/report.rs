@@ -21,6 +21,7 @@ impl Change {
 }
 
 impl Warning {
+    /// For a code that is known only as text. [`WarningCode::warning`](crate::WarningCode::warning) makes the others.
     pub fn new(code: &str, message: impl Into<String>) -> Self {
         Self {
             code: code.to_owned(),

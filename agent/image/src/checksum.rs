@@ -29,6 +29,14 @@ pub enum ChecksumError {
 }
 
 impl Checksum {
+    /// Whether a file with these digests has it. `None` if its algorithm was never computed.
+    pub fn is_among(&self, sha256: &str, sha512: Option<&str>) -> Option<bool> {
+        match self {
+            Self::Sha256(hex) => Some(sha256 == hex),
+            Self::Sha512(hex) => Some(sha512? == hex),
+        }
+    }
+
     pub fn algorithm(&self) -> &'static str {
         match self {
             Self::Sha256(_) => "SHA-256",

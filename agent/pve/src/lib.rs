@@ -7,6 +7,8 @@ pub mod args;
 pub mod cloudinit;
 pub mod cluster;
 pub mod config;
+pub mod fields;
+pub mod keys;
 pub mod lxc;
 mod names;
 pub mod props;

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use pvehatch_host::{Host, Scope, Stored, mail, webhook};
+use pvehatch_model::error::{Reason, Result};
 use pvehatch_proto::v1::Event;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -10,8 +12,6 @@ use tokio::task::spawn_blocking;
 
 use super::message;
 use crate::engine::Agent;
-use crate::error::{Reason, Result};
-use crate::host::{Host, Stored, mail, webhook};
 use crate::settings::Webhook;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -33,7 +33,8 @@ struct Delivered {
 }
 
 impl Stored for Delivered {
-    const FORMAT: u32 = 1;
+    const SCOPE: Scope = Scope::Node;
+    const FOLDER: &str = "delivered/";
 }
 
 /// Starts a task for each receiver. One that is new gets the events from now on.
@@ -48,7 +49,7 @@ pub fn deliver(agent: &Arc<Agent>) {
         .into_iter()
         .chain(webhooks)
     {
-        let sequence = match agent.host.node_store().load(&receiver.file()) {
+        let sequence = match agent.host.store().load(receiver.file()) {
             Ok(Some(Delivered { sequence })) => sequence,
             _ => receiver.note(&agent.host, agent.alerts.since(&agent.host, None).sequence),
         };
@@ -132,10 +133,7 @@ impl Receiver {
     }
 
     fn note(&self, host: &Host, sequence: u64) -> u64 {
-        if let Err(error) = host
-            .node_store()
-            .save(&self.file(), &Delivered { sequence })
-        {
+        if let Err(error) = host.store().save(self.file(), &Delivered { sequence }) {
             tracing::warn!("{error}");
         }
         sequence
@@ -150,11 +148,11 @@ impl Receiver {
 
     fn file(&self) -> String {
         match self {
-            Self::Mail => "delivered/mail.json".to_owned(),
+            Self::Mail => "mail".to_owned(),
             Self::Webhook(_, Webhook { url, token, .. }) => {
                 let hash =
                     Sha256::digest(format!("{url}\n{}", token.as_deref().unwrap_or_default()));
-                format!("delivered/{}.json", hex::encode(hash))
+                hex::encode(hash)
             }
         }
     }

@@ -2,11 +2,11 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use pvehatch_host::webhook::Post;
 use pvehatch_proto::v1::{Event, EventKind};
 use serde_json::json;
 
 use super::text::{body, title};
-use crate::host::webhook::Post;
 use crate::settings::{Webhook, WebhookKind};
 
 pub fn mail(event: &Event) -> String {

@@ -12,15 +12,15 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use parking_lot::Mutex;
 use prost::Message;
+use pvehatch_host::{Host, Scope, Stored};
 use pvehatch_proto::ShortName;
 use pvehatch_proto::v1::{Event, EventKind};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 pub use self::delivery::deliver;
-use crate::host::{Host, Stored};
 
-const FILE: &str = "alerts.json";
+const FILE: &str = "alerts";
 const MOST_EVENTS: usize = 200;
 /// An event can list a thousand VMs, and the history stays in memory.
 const MOST_HISTORY_BYTES: usize = 512 << 10;
@@ -39,7 +39,8 @@ struct Log {
 }
 
 impl Stored for Log {
-    const FORMAT: u32 = 1;
+    const SCOPE: Scope = Scope::Node;
+    const FOLDER: &str = "";
 }
 
 /// An event as protobuf in base64, which takes a fraction of the memory.
@@ -85,7 +86,7 @@ impl Alerts {
             log.add(&event);
             write_to_journal(&event);
             // A full disk must not silence the alert itself.
-            if let Err(error) = host.node_store().save(FILE, log) {
+            if let Err(error) = host.store().save(FILE, log) {
                 tracing::error!("{error}");
             }
             self.published.send_replace(());
@@ -129,7 +130,7 @@ impl Alerts {
 
     fn with_log<T>(&self, host: &Host, work: impl FnOnce(&mut Log) -> T) -> T {
         work(self.log.lock().get_or_insert_with(|| {
-            let loaded = host.node_store().load(FILE);
+            let loaded = host.store().load(FILE);
             loaded
                 .inspect_err(|error| tracing::error!("{error}; alerts start anew"))
                 .ok()

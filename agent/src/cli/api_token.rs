@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use pvehatch_model::error::{Error, Result};
+use pvehatch_plan::api_token::Spec;
 use pvehatch_proto::v1::{Change, ChangeAction};
 use pvehatch_pve::access::{BridgeName, TokenId, UserId};
 
 use super::Context;
-use crate::engine::Call;
+use super::context::owners_call;
 use crate::engine::api_token::{self, Outcome};
-use crate::error::{Error, Result};
-use crate::plan::api_token::Spec;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -73,7 +73,7 @@ pub fn run(Command::Create(args): Command, context: &Context) -> Result<()> {
             .map_err(|error| Error::io("use --output", error))?,
         rotate: args.rotate,
     };
-    let call = Call::by_owner(&context.agent()?, "api-token create");
+    let call = owners_call(&context.agent()?, "api-token create");
     let outcome = api_token::create(&call, &spec, args.dry_run)?;
     for warning in &outcome.warnings {
         context.note(format_args!("warning: {}", warning.message));

@@ -3,13 +3,13 @@
 use std::fmt::Write;
 
 use jiff::Timestamp;
+use pvehatch_host::Host;
+use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_proto::v1::Change;
 use serde_json::json;
 
 use super::Context;
 use crate::audit::Actor;
-use crate::error::{Error, Reason, Result};
-use crate::host::Host;
 use crate::trust::{Authority, Clients, Generation};
 
 #[derive(clap::Subcommand)]

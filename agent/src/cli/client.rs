@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_policy::grant::{Grant, Rule};
 use pvehatch_proto::DEFAULT_PORT;
 use pvehatch_proto::v1::Change;
 use serde_json::json;
@@ -12,8 +14,6 @@ use super::client_view::ClientView;
 use super::grant_flags::GrantFlags;
 use crate::audit::Actor;
 use crate::engine::Agent;
-use crate::error::{Error, Reason, Result};
-use crate::policy::grant::{Grant, Rule};
 use crate::settings::parse_duration;
 use crate::trust::{self, Authority, ClientName, ClientRecord, Clients, nodes};
 
@@ -25,7 +25,7 @@ pub enum Command {
     /// Add a client and print its invite. What the grant does not list is denied
     Add {
         #[command(flatten)]
-        target: Target,
+        target: ClientArgs,
         #[command(flatten)]
         invite: InviteFlags,
         #[command(flatten)]
@@ -34,14 +34,14 @@ pub enum Command {
     /// Change a client's grant. It holds at once, on open connections too
     Edit {
         #[command(flatten)]
-        target: Target,
+        target: ClientArgs,
         #[command(flatten)]
         grant: GrantFlags<true>,
     },
     /// Print a new invite for a client. Once it is spent, the client's earlier identity ends
     Invite {
         #[command(flatten)]
-        target: Target,
+        target: ClientArgs,
         #[command(flatten)]
         invite: InviteFlags,
     },
@@ -52,12 +52,12 @@ pub enum Command {
     /// End a client's access, at once and on every node
     Revoke {
         #[command(flatten)]
-        target: Target,
+        target: ClientArgs,
     },
 }
 
 #[derive(clap::Args)]
-pub struct Target {
+pub struct ClientArgs {
     /// The client's name
     name: ClientName,
     /// Show the client as it would be, and change nothing
@@ -112,7 +112,7 @@ pub fn run(command: Command, context: &Context) -> Result<()> {
 fn print_invite(
     agent: &Agent,
     context: &Context,
-    target: &Target,
+    target: &ClientArgs,
     flags: &InviteFlags,
     new: Option<Grant>,
 ) -> Result<()> {
@@ -161,7 +161,7 @@ fn print_invite(
         "client invite"
     };
     if new.is_some() {
-        clients.save_grant(&lock, name, &grant)?;
+        agent.host.save_grant(&lock, name.as_str(), &grant)?;
         audit(call, name, differences(&Grant::default(), &grant));
     }
     clients.save_record(&lock, name, &record)?;
@@ -176,7 +176,12 @@ fn print_invite(
     context.print(&json!({ "client": view, "invite": invite }), &invite)
 }
 
-fn edit(agent: &Agent, context: &Context, target: &Target, flags: &GrantFlags<true>) -> Result<()> {
+fn edit(
+    agent: &Agent,
+    context: &Context,
+    target: &ClientArgs,
+    flags: &GrantFlags<true>,
+) -> Result<()> {
     let (clients, name) = (Clients::of(&agent.host), &target.name);
     if flags.is_empty() {
         return Err(Error::invalid("no change was named")
@@ -187,7 +192,7 @@ fn edit(agent: &Agent, context: &Context, target: &Target, flags: &GrantFlags<tr
     let mut after = before.clone();
     flags.apply_to(&mut after)?;
     if !target.dry_run && after != before {
-        clients.save_grant(&lock, name, &after)?;
+        agent.host.save_grant(&lock, name.as_str(), &after)?;
         audit("client edit", name, differences(&before, &after));
     }
     context.note_dry_run(target.dry_run);
@@ -195,7 +200,7 @@ fn edit(agent: &Agent, context: &Context, target: &Target, flags: &GrantFlags<tr
     context.print(&view, &view)
 }
 
-fn revoke(agent: &Agent, context: &Context, target: &Target) -> Result<()> {
+fn revoke(agent: &Agent, context: &Context, target: &ClientArgs) -> Result<()> {
     let (clients, name) = (Clients::of(&agent.host), &target.name);
     let lock = agent.host.lock_cluster()?;
     let before = match clients.known(name) {

@@ -4,11 +4,11 @@ use std::fmt;
 
 use comfy_table::{Table, presets};
 use jiff::Timestamp;
+use pvehatch_model::error::Result;
+use pvehatch_policy::grant::{Grant, Rule};
 use pvehatch_proto::v1::Allowance;
 use serde::Serialize;
 
-use crate::error::Result;
-use crate::policy::grant::{Grant, Rule};
 use crate::trust::{ClientName, ClientRecord};
 
 #[derive(Serialize)]

@@ -8,6 +8,10 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use pvehatch_host::Host;
+use pvehatch_host::cloudinit::Reader;
+use pvehatch_model::cloudinit::Unrenderable;
+use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_proto::v1::CloudInitPin;
 use pvehatch_pve::cloudinit::{Custom, Format, Generator, Part, Seed, Settings, render};
 use pvehatch_pve::config::GuestConfig;
@@ -17,14 +21,12 @@ use pvehatch_pve::{GuestKind, Vmid};
 use serde_json::{Map, Value};
 
 use super::Context;
+use super::context::owners_call;
 use crate::engine::Agent;
 use crate::engine::cloudinit::{auto_pin, endangered};
-use crate::error::{Error, Reason, Result};
-use crate::host::Host;
-use crate::host::cloudinit::{Reader, Unrenderable};
 
 /// The longest that guests wait at boot for their pins.
-const BOOT_PATIENCE: Duration = Duration::from_secs(60);
+const BOOT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -214,7 +216,7 @@ fn pin_at_boot(agent: Arc<Agent>, dry_run: bool, context: &Context) -> Result<()
     if !agent.settings.cloudinit.auto_pin {
         return context.print(&[(); 0], "auto_pin is off in /etc/pvehatch/agent.toml");
     }
-    let deadline = Instant::now() + BOOT_PATIENCE;
+    let deadline = Instant::now() + BOOT_TIMEOUT;
     let (sender, outcome) = mpsc::channel();
     let work = move || {
         let vmids = endangered(&agent.host)?;
@@ -223,7 +225,12 @@ fn pin_at_boot(agent: Arc<Agent>, dry_run: bool, context: &Context) -> Result<()
         {
             std::thread::sleep(Duration::from_millis(100));
         }
-        Ok(auto_pin(&agent, vmids, Some(deadline), dry_run))
+        auto_pin(
+            &owners_call(&agent, "auto-pin"),
+            vmids,
+            Some(deadline),
+            dry_run,
+        )
     };
     let spawned = std::thread::Builder::new().spawn(move || sender.send(work()));
     spawned.map_err(|error| Error::io("start a thread", error))?;
@@ -233,7 +240,7 @@ fn pin_at_boot(agent: Arc<Agent>, dry_run: bool, context: &Context) -> Result<()
             "gave up pinning after 60 seconds, so that guests can start",
         )
     };
-    let pins: Result<Vec<CloudInitPin>> = outcome.recv_timeout(BOOT_PATIENCE).map_err(late)?;
+    let pins: Result<Vec<CloudInitPin>> = outcome.recv_timeout(BOOT_TIMEOUT).map_err(late)?;
     let pins = pins?;
     let reports = pins.iter().filter_map(|pin| pin.report.as_ref());
     let (failed, done): (Vec<_>, Vec<_>) = reports.partition(|report| report.error.is_some());

@@ -5,10 +5,11 @@ use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use pvehatch_model::error::{Error, Result};
+use pvehatch_policy::Caller;
 use serde::Serialize;
 
-use crate::engine::Agent;
-use crate::error::{Error, Result};
+use crate::engine::{Agent, Call};
 
 #[derive(clap::Args)]
 pub struct Context {
@@ -64,4 +65,13 @@ impl Context {
             let _ = writeln!(std::io::stderr(), "{text}");
         }
     }
+}
+
+/// A call with the rights of the node's owner.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "only root can run these commands"
+)]
+pub fn owners_call(agent: &Arc<Agent>, name: &str) -> Call {
+    Call::by_owner(agent, Caller::owner(), name)
 }

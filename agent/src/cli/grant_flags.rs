@@ -1,9 +1,8 @@
 //! The flags of `client add` and `client edit`, made from the list of rules.
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
-
-use crate::error::{Error, Result};
-use crate::policy::grant::{Grant, Rule};
+use pvehatch_model::error::{Error, Result};
+use pvehatch_policy::grant::{Grant, Rule};
 
 enum Edit {
     Add(Rule, String),

@@ -15,9 +15,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use pvehatch_model::error::{Error, Result};
 
 use self::context::Context;
-use crate::error::{Error, Result};
 
 /// The pvehatch agent: does for enrolled clients what no Proxmox API token may do
 #[derive(Parser)]

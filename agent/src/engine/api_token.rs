@@ -2,15 +2,17 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use pvehatch_host::Host;
+use pvehatch_host::api_token::read_private;
+use pvehatch_model::Step;
+use pvehatch_model::access::AccessChange;
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_plan::api_token::{self as plan, Spec};
+use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::{Change, Warning};
 use serde::Serialize;
 
 use super::Call;
-use crate::error::{Error, Reason, Result};
-use crate::host::Host;
-use crate::host::api_token::{PrivateFile, Step};
-use crate::plan::api_token::{self as plan, Spec};
-use crate::policy::api_token as policy;
 
 const API_PORT: u16 = 8006;
 
@@ -37,7 +39,7 @@ pub fn create(call: &Call, spec: &Spec, dry_run: bool) -> Result<Outcome> {
     };
     let planned = steps(spec.rotate)?;
     let file = spec.output.display().to_string();
-    let present = PrivateFile::inspect(&spec.output)?;
+    let present = read_private(&spec.output)?;
     if present
         .as_ref()
         .is_some_and(|(content, _)| !plan::is_replaceable(content, &spec.token))
@@ -67,27 +69,26 @@ pub fn create(call: &Call, spec: &Spec, dry_run: bool) -> Result<Outcome> {
     };
     let new_secret = planned
         .iter()
-        .any(|step| matches!(step, Step::AddToken(..)));
+        .any(|step| matches!(step, AccessChange::AddToken(..)));
     let file_is_stale = new_secret || present != Some((variables()?, true));
     let mut changes: Vec<_> = planned.iter().map(plan::describe).collect();
     let file_change = Change::new("file", present.map(|_| file.clone()), Some(file.clone()));
     changes.extend(file_is_stale.then(|| file_change.clone()));
 
     if !dry_run && !changes.is_empty() {
+        let call = &call.for_changing()?;
         let subject = format!("API token {}", spec.token);
         for step in planned {
-            host.require_quorum()?;
             let change = plan::describe(&step);
-            host.perform(policy::approve_step(&call.caller, step)?)?;
+            call.perform(Step::Access(step))?;
             call.actor.record_change(&subject, &change);
         }
         confirm(host, spec, &steps(false)?)?;
         if file_is_stale {
-            let file = PrivateFile {
+            call.perform(Step::WritePrivateFile {
                 path: spec.output.clone(),
                 content: variables()?,
-            };
-            host.perform(policy::approve_file(&call.caller, file)?)?;
+            })?;
             call.actor.record_change(&subject, &file_change);
         }
     }
@@ -102,7 +103,7 @@ pub fn create(call: &Call, spec: &Spec, dry_run: bool) -> Result<Outcome> {
 }
 
 /// Runs before the secret is handed out, and asks Proxmox too, which may know roles that we do not.
-fn confirm(host: &Host, spec: &Spec, remaining: &[Step]) -> Result<()> {
+fn confirm(host: &Host, spec: &Spec, remaining: &[AccessChange]) -> Result<()> {
     if let Some(Change { key, after, .. }) = remaining.first().map(plan::describe) {
         let message = format!(
             "pveum succeeded, but the {key} {} is not there",
@@ -132,11 +133,7 @@ fn unknown_bridges(host: &Host, spec: &Spec) -> Vec<Warning> {
         .bridges
         .iter()
         .filter(|bridge| !host.has_interface(bridge.as_str()));
-    let warn = |bridge| {
-        Warning::new(
-            "bridge_unknown",
-            format!("this node has no bridge {bridge}"),
-        )
-    };
+    let warn =
+        |bridge| WarningCode::BridgeUnknown.warning(format!("this node has no bridge {bridge}"));
     unknown.map(warn).collect()
 }

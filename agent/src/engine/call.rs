@@ -3,15 +3,16 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use pvehatch_host::Host;
+use pvehatch_host::device::{Devices, Seen};
+use pvehatch_model::error::{Error, Result};
+use pvehatch_model::{Guest, Step};
+use pvehatch_policy::{Caller, Writer};
 use pvehatch_proto::v1::{Progress, Report};
 use pvehatch_pve::{GuestKind, Vmid};
 
-use super::{Agent, Turn};
+use super::{Agent, LockGuard};
 use crate::audit::Actor;
-use crate::error::{Error, Result};
-use crate::host::device::{Devices, Seen};
-use crate::host::{Guest, Host};
-use crate::policy::Caller;
 
 type Authenticate = dyn Fn() -> Result<Caller> + Send + Sync;
 
@@ -21,7 +22,6 @@ pub struct Call {
     pub caller: Caller,
     pub actor: Actor,
     authenticate: Option<Arc<Authenticate>>,
-    changes: bool,
     progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
     seen_devices: Option<Arc<Seen>>,
 }
@@ -39,9 +39,9 @@ impl Call {
         })
     }
 
-    /// A command of the node's owner, or work that the agent does by itself, such as "auto-pin".
-    pub fn by_owner(agent: &Arc<Agent>, name: &str) -> Self {
-        Self::new(agent.clone(), agent.policy.owner(), Actor::owner(name))
+    /// A command of the node's owner, or work that the monitor does by itself, such as "auto-pin".
+    pub fn by_owner(agent: &Arc<Agent>, owner: Caller, name: &str) -> Self {
+        Self::new(agent.clone(), owner, Actor::owner(name))
     }
 
     fn new(agent: Arc<Agent>, caller: Caller, actor: Actor) -> Self {
@@ -50,7 +50,6 @@ impl Call {
             caller,
             actor,
             authenticate: None,
-            changes: false,
             progress: None,
             seen_devices: None,
         }
@@ -68,34 +67,37 @@ impl Call {
         let mut call = self.clone();
         if let Some(authenticate) = &self.authenticate {
             call.caller = authenticate()?;
+            if self.caller.is_changing() {
+                call.caller = call.caller.for_changing(&self.actor.call)?;
+            }
         }
-        call.require_writable()?;
         Ok(call)
     }
 
     /// The same call as one that changes the node. Fails for a read-only client, and without quorum.
     pub fn for_changing(&self) -> Result<Self> {
-        let call = Self {
-            changes: true,
+        let caller = self.caller.clone().for_changing(&self.actor.call)?;
+        self.host().require_quorum()?;
+        Ok(Self {
+            caller,
             ..self.clone()
-        };
-        call.require_writable()?;
-        call.host().require_quorum()?;
-        Ok(call)
+        })
     }
 
-    fn require_writable(&self) -> Result<()> {
-        if !self.changes {
-            return Ok(());
-        }
-        let action = format_args!("make changes ({})", self.actor.call);
-        self.caller.require_writable(action)
+    pub fn writer(&self) -> Result<Writer<'_>> {
+        self.caller.writer(&self.host().members()?)
     }
 
-    /// The same call, looking each device up only once. Not for making changes, which look afresh.
+    /// Approves and performs one step that needs no plan.
+    pub fn perform(&self, step: Step) -> Result<()> {
+        self.host().perform(super::driver::approve(self, &[step])?)
+    }
+
+    /// The same call as one that changes nothing, and so looks each device up only once.
     pub fn for_planning(&self) -> Self {
         Self {
             seen_devices: Some(Arc::default()),
+            caller: self.caller.clone().for_reading(),
             ..self.clone()
         }
     }
@@ -113,7 +115,7 @@ impl Call {
     /// A guest of this node. The grant is checked first, so a refusal does not tell whether it exists.
     pub fn guest(&self, vmid: Vmid) -> Result<Guest> {
         self.caller.require_guest(vmid)?;
-        self.host().guest(vmid)
+        self.host().guest(vmid).map_err(|error| error.about(vmid))
     }
 
     /// [`guest`](Self::guest), which must be of this kind.
@@ -128,14 +130,14 @@ impl Call {
         Ok(guest)
     }
 
-    /// Waits until no other call is changing this guest. A manifest's guests have their turn already.
-    pub fn guest_turn(&self, vmid: Vmid) -> Result<Turn<'_>> {
-        self.turn(format_args!("guest {vmid}"))
+    /// Waits until no other call is changing this guest.
+    pub fn lock_guest(&self, vmid: Vmid) -> Result<LockGuard<'_>> {
+        self.lock(format_args!("guest {vmid}"))
     }
 
-    /// Waits until no other call holds the turn of this name, such as "image local:import/a.raw".
-    pub fn turn(&self, name: impl Display) -> Result<Turn<'_>> {
-        self.agent.turns.wait_for(name.to_string())
+    /// Waits until no other call holds the lock of this name, such as "image local:import/a.raw".
+    pub fn lock(&self, name: impl Display) -> Result<LockGuard<'_>> {
+        self.agent.locks.wait_for(name.to_string())
     }
 
     /// Never blocks: a client that is slow to read misses some.

@@ -2,17 +2,18 @@
 
 use std::collections::BTreeSet;
 
+use pvehatch_host::device::Devices;
+use pvehatch_model::Guest;
+use pvehatch_model::device::{Bus, Found, Hardware, Inventory, Node};
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_plan::device::{self as plan, USB_BUSES};
+use pvehatch_policy::{Need, device as policy};
 use pvehatch_proto::v1::{HostDevice, HostDeviceKind as Kind};
 use pvehatch_pve::config::Section;
 use pvehatch_pve::lxc::{Device, DeviceSet, GpuVendor, Mount, RawDevice};
 use pvehatch_pve::{DevicePath, GuestKind, Vmid, props};
 
 use super::Call;
-use crate::error::{Error, Reason, Result};
-use crate::host::Guest;
-use crate::host::device::{Bus, Devices, Found, Hardware, Inventory, Node};
-use crate::plan::device::{self as plan, USB_BUSES};
-use crate::policy::{Need, device as policy};
 
 pub fn list(call: &Call) -> Result<Vec<HostDevice>> {
     let (host, caller) = (call.host(), &call.caller);

@@ -3,6 +3,13 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use pvehatch_host::{Host, doctor as node};
+use pvehatch_model::Guest;
+use pvehatch_model::error::Result;
+use pvehatch_plan::api_token::COMMENT;
+use pvehatch_plan::doctor::requirement::{Requirement, Resource};
+use pvehatch_plan::doctor::{self as plan, check_failed};
+use pvehatch_policy::Need;
 use pvehatch_proto::time::to_wire;
 use pvehatch_proto::v1::{DiagnoseResponse, Diagnosis};
 use pvehatch_pve::access::TokenId;
@@ -10,12 +17,6 @@ use pvehatch_pve::storage::StorageConfig;
 use pvehatch_pve::{GuestKind, Vmid};
 
 use super::{Call, in_parallel};
-use crate::error::Result;
-use crate::host::{Guest, Host, doctor as node};
-use crate::plan::api_token::COMMENT;
-use crate::plan::doctor::requirement::{Requirement, Resource};
-use crate::plan::doctor::{self as plan, check_failed};
-use crate::policy::doctor as policy;
 
 /// Half of the default `tool_processes`, so that changes go on meanwhile.
 const PINGS_AT_ONCE: usize = 4;
@@ -37,7 +38,10 @@ pub fn diagnose(call: &Call, scope: &Scope) -> Result<DiagnoseResponse> {
 
     let mut found = Vec::new();
     if scope.guests.is_empty() {
-        found = plan::storage::problems(&policy::visible_storages(&call.caller, &storages), local);
+        let granted = storages
+            .iter()
+            .filter(|it| call.caller.allows(Need::Storage(&it.id)));
+        found = plan::storage::problems(&Vec::from_iter(granted), local);
     }
     for guest in &guests {
         let mut problems = plan::guest::config_problems(guest.vmid, &guest.config);
@@ -84,12 +88,13 @@ fn guests(call: &Call, scope: &Scope) -> Result<Vec<Guest>> {
         return scope.guests.iter().map(|&vmid| call.guest(vmid)).collect();
     }
     let host = call.host();
-    let (list, local) = (host.vmlist()?, host.node()?);
+    let (mut list, local) = (host.vmlist()?.guests, host.node()?);
+    list.retain(|vmid, it| it.node == *local && call.caller.allows(Need::Guest(*vmid)));
     let mut guests = Vec::new();
-    for (vmid, kind) in policy::visible_guests(&call.caller, &list, local) {
+    for (vmid, listed) in list {
         // One that has been moved or destroyed meanwhile is no longer this node's to examine.
         guests.extend(
-            host.listed_config(local, kind, vmid)?
+            host.listed_config(local, listed.kind, vmid)?
                 .map(|config| Guest { vmid, config }),
         );
     }

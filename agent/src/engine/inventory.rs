@@ -1,11 +1,10 @@
 //! Describes guests as Proxmox has them.
 
+use pvehatch_model::error::Result;
 use pvehatch_proto::v1::{self, GuestDescription, GuestSetting};
-use pvehatch_pve::{GuestKind, Vmid};
+use pvehatch_pve::{GuestKind, Vmid, keys};
 
 use super::Call;
-use crate::error::Result;
-use crate::policy::inventory::may_show;
 
 pub fn describe(call: &Call, vmid: Vmid) -> Result<GuestDescription> {
     let guest = call.guest(vmid)?;
@@ -16,7 +15,7 @@ pub fn describe(call: &Call, vmid: Vmid) -> Result<GuestDescription> {
     };
     let setting = |(key, value): (&str, &str)| GuestSetting {
         key: key.to_owned(),
-        value: may_show(key).then(|| value.to_owned()),
+        value: (!keys::is_secret(guest.kind(), key)).then(|| value.to_owned()),
     };
     Ok(GuestDescription {
         vmid: vmid.get(),

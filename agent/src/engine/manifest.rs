@@ -3,33 +3,36 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
+use pvehatch_model::error::{At, Error, Reason, Result};
+use pvehatch_plan::container::ContainerSpec;
+use pvehatch_plan::image::ImageSpec;
+use pvehatch_plan::snippet::SnippetSpec;
+use pvehatch_plan::vm::VmSpec;
+use pvehatch_plan::{Manifest, Staged};
 use pvehatch_proto::v1::{self, Report};
 use pvehatch_pve::{GuestKind, Vmid};
 
-use super::{Call, container, image, in_parallel, snippet, vm};
-use crate::error::{At, Error, Reason, Result};
-use crate::plan::container::ContainerSpec;
-use crate::plan::image::ImageSpec;
-use crate::plan::snippet::SnippetSpec;
-use crate::plan::vm::VmSpec;
-use crate::plan::{Manifest, Staged};
+use super::container::ContainerJob;
+use super::snippet::SnippetJob;
+use super::vm::VmJob;
+use super::{Call, container, driver, image, in_parallel, snippet, vm};
 
 /// How many guests of one manifest are changed at once.
 const GUESTS_AT_ONCE: usize = 4;
 
 #[derive(Clone, Copy)]
-enum File<'a> {
+enum FilePart<'a> {
     Image(&'a str, &'a ImageSpec),
     Snippet(&'a str, &'a SnippetSpec),
 }
 
 #[derive(Clone, Copy)]
-enum Guest<'a> {
+enum GuestPart<'a> {
     Container(Vmid, &'a ContainerSpec),
     Vm(Vmid, &'a VmSpec),
 }
 
-impl File<'_> {
+impl FilePart<'_> {
     fn path(self) -> [String; 2] {
         match self {
             Self::Image(key, _) => ["images".into(), key.into()],
@@ -38,7 +41,7 @@ impl File<'_> {
     }
 }
 
-impl Guest<'_> {
+impl GuestPart<'_> {
     fn vmid(self) -> Vmid {
         match self {
             Self::Container(vmid, _) | Self::Vm(vmid, _) => vmid,
@@ -54,14 +57,14 @@ impl Guest<'_> {
 }
 
 /// Every part with its planned report. A wave of guests needs only the waves before it.
-struct Plan<'a> {
-    files: Vec<(File<'a>, Report)>,
-    waves: Vec<Vec<(Guest<'a>, Report)>>,
+struct ManifestPlan<'a> {
+    files: Vec<(FilePart<'a>, Report)>,
+    waves: Vec<Vec<(GuestPart<'a>, Report)>>,
 }
 
 /// `wait` is for the plan with which a client prepares an apply.
 pub fn plan(call: &Call, manifest: &Manifest, wait: bool) -> Result<Vec<Report>> {
-    let Plan { files, waves } = match wait {
+    let ManifestPlan { files, waves } = match wait {
         true => plan_after_earlier_calls(call, manifest)?,
         false => plan_all(call, manifest)?,
     };
@@ -75,7 +78,7 @@ pub fn plan(call: &Call, manifest: &Manifest, wait: bool) -> Result<Vec<Report>>
 
 /// Tells `done` of each part as it ends.
 pub fn apply(call: &Call, manifest: &Manifest, done: &(dyn Fn(Report) + Sync)) -> Result<()> {
-    let Plan { files, waves } = plan_after_earlier_calls(call, manifest)?;
+    let ManifestPlan { files, waves } = plan_after_earlier_calls(call, manifest)?;
     let finish = |path: [String; 2], planned: Report, result: Result<Report>| {
         let report = result.unwrap_or_else(|error| Report {
             error: Some(error.into()),
@@ -93,8 +96,14 @@ pub fn apply(call: &Call, manifest: &Manifest, done: &(dyn Fn(Report) + Sync)) -
     let mut staged = Staged::default();
     for (file, planned) in files {
         let result = call.refreshed().and_then(|call| match file {
-            File::Image(key, spec) => image::apply(&call, key, spec, &mut staged),
-            File::Snippet(key, spec) => snippet::apply(&call, key, spec, &mut staged),
+            FilePart::Image(key, spec) => image::apply(&call, key, spec, &mut staged),
+            FilePart::Snippet(_, spec) => {
+                driver::run(&call, &mut SnippetJob::new(spec)).inspect(|report| {
+                    if report.error.is_none() {
+                        snippet::stage(spec, &mut staged);
+                    }
+                })
+            }
         });
         finish(file.path(), planned, result);
     }
@@ -145,33 +154,28 @@ pub fn export(call: &Call, vmids: &[Vmid]) -> Result<v1::ExportResponse> {
 }
 
 /// A guest's lock may be that of an earlier call's `qm create`, whose client has gone and is now
-/// trying again. So a lock is an error only if it is still there once the guest's turn has come.
-fn plan_after_earlier_calls<'a>(call: &Call, manifest: &'a Manifest) -> Result<Plan<'a>> {
+/// trying again. So a lock is an error only if it is still there once that call has ended.
+fn plan_after_earlier_calls<'a>(call: &Call, manifest: &'a Manifest) -> Result<ManifestPlan<'a>> {
     let mut awaited = BTreeSet::new();
     loop {
         let error = match plan_all(call, manifest) {
             Err(error) if error.reason() == Reason::GuestLocked => error,
             other => return other,
         };
-        match error
-            .wire()
-            .field
-            .get(1)
-            .and_then(|id| id.parse::<Vmid>().ok())
-        {
-            Some(vmid) if awaited.insert(vmid) => drop(call.guest_turn(vmid)?),
+        match error.guest() {
+            Some(vmid) if awaited.insert(vmid) => drop(call.lock_guest(vmid)?),
             _ => return Err(error),
         }
     }
 }
 
-fn plan_all<'a>(call: &Call, manifest: &'a Manifest) -> Result<Plan<'a>> {
+fn plan_all<'a>(call: &Call, manifest: &'a Manifest) -> Result<ManifestPlan<'a>> {
     let call = &call.for_planning();
     let conclude = |[section, key]: [String; 2], result: Result<Report>| {
         let report = result.at(&key).at(&section)?;
         Ok::<_, Error>(call.planned(located(report, &[section, key])))
     };
-    let mut plan = Plan {
+    let mut plan = ManifestPlan {
         files: Vec::new(),
         waves: Vec::new(),
     };
@@ -179,26 +183,32 @@ fn plan_all<'a>(call: &Call, manifest: &'a Manifest) -> Result<Plan<'a>> {
     let images = manifest
         .images
         .iter()
-        .map(|(key, spec)| File::Image(key, spec));
+        .map(|(key, spec)| FilePart::Image(key, spec));
     let snippets = manifest
         .snippets
         .iter()
-        .map(|(key, spec)| File::Snippet(key, spec));
+        .map(|(key, spec)| FilePart::Snippet(key, spec));
     for file in images.chain(snippets) {
         let result = match file {
-            File::Image(key, spec) => image::plan(call, key, spec, &mut staged),
-            File::Snippet(key, spec) => snippet::plan(call, key, spec, &mut staged),
+            FilePart::Image(key, spec) => image::plan(call, key, spec, &mut staged),
+            FilePart::Snippet(_, spec) => {
+                snippet::stage(spec, &mut staged);
+                driver::preview(call, &mut SnippetJob::new(spec))
+            }
         };
         plan.files.push((file, conclude(file.path(), result)?));
     }
     for wave in waves(manifest)? {
         let planned = wave.into_iter().map(|guest| {
             let result = match guest {
-                Guest::Container(vmid, spec) => {
-                    container::plan(call, vmid, spec, manifest, &staged)
+                GuestPart::Container(vmid, spec) => {
+                    ContainerJob::new(vmid, spec, manifest, &staged).preview(call)
                 }
-                Guest::Vm(vmid, spec) => vm::plan(call, vmid, spec, manifest, &staged),
+                GuestPart::Vm(vmid, spec) => {
+                    VmJob::new(vmid, spec, manifest, &staged).preview(call)
+                }
             };
+            let result = result.map_err(|error| error.about(guest.vmid()));
             Ok((guest, conclude(guest.path(), result)?))
         });
         plan.waves.push(planned.collect::<Result<_>>()?);
@@ -208,16 +218,16 @@ fn plan_all<'a>(call: &Call, manifest: &'a Manifest) -> Result<Plan<'a>> {
 
 fn apply_guest(
     call: &Call,
-    guest: Guest,
+    guest: GuestPart,
     manifest: &Manifest,
     staged: &Staged,
     failed: &Mutex<BTreeSet<Vmid>>,
 ) -> Result<Report> {
-    let _turn = call.guest_turn(guest.vmid())?;
-    let call = call.refreshed()?;
     match guest {
-        Guest::Container(vmid, spec) => container::apply(&call, vmid, spec, manifest, staged),
-        Guest::Vm(vmid, spec) => match spec
+        GuestPart::Container(vmid, spec) => {
+            driver::run(call, &mut ContainerJob::new(vmid, spec, manifest, staged))
+        }
+        GuestPart::Vm(vmid, spec) => match spec
             .clone_source()
             .filter(|source| failed.lock().contains(source))
         {
@@ -225,17 +235,17 @@ fn apply_guest(
                 Reason::PreconditionFailed,
                 format!("VM {vmid} was left alone, because its source, VM {source}, failed"),
             )),
-            None => vm::apply(&call, vmid, spec, manifest, staged),
+            None => driver::run(call, &mut VmJob::new(vmid, spec, manifest, staged)),
         },
     }
 }
 
 /// Puts each clone into a later wave than its source.
-fn waves(manifest: &Manifest) -> Result<Vec<Vec<Guest<'_>>>> {
+fn waves(manifest: &Manifest) -> Result<Vec<Vec<GuestPart<'_>>>> {
     let containers = manifest.containers.iter();
     let mut waves = vec![
         containers
-            .map(|(&vmid, spec)| Guest::Container(vmid, spec))
+            .map(|(&vmid, spec)| GuestPart::Container(vmid, spec))
             .collect(),
     ];
     let mut left: BTreeMap<Vmid, &VmSpec> = manifest
@@ -248,10 +258,10 @@ fn waves(manifest: &Manifest) -> Result<Vec<Vec<Guest<'_>>>> {
             spec.clone_source()
                 .is_none_or(|source| !left.contains_key(&source))
         };
-        let wave: Vec<Guest> = left
+        let wave: Vec<GuestPart> = left
             .iter()
             .filter(|(_, spec)| is_ready(spec))
-            .map(|(&vmid, spec)| Guest::Vm(vmid, spec))
+            .map(|(&vmid, spec)| GuestPart::Vm(vmid, spec))
             .collect();
         if wave.is_empty() {
             let message = format!("VM {first} is a clone in a chain that leads back to itself");

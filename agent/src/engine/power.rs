@@ -1,81 +1,99 @@
 //! Starts, stops and unlocks containers and VMs.
 
+use pvehatch_model::Facts;
+use pvehatch_model::error::Result;
+use pvehatch_plan::Plan;
+use pvehatch_plan::power::{self as planner, Goal, SHUTDOWN_TIME};
 use pvehatch_proto::v1::Report;
 use pvehatch_pve::Vmid;
 
 use super::Call;
-use crate::error::Result;
-use crate::host::power::Step;
-use crate::host::{Approved, Guest};
-use crate::plan::power::{self as plan, Goal, SHUTDOWN_TIME};
-use crate::policy::power as policy;
+use super::driver::{self, Job, Subject};
 
-type Planned = (Report, Approved<Vec<Step>>);
+#[derive(Clone, Copy)]
+enum Wish<'a> {
+    Reach(Goal),
+    /// With the lock that the caller has named.
+    Unlock(&'a str),
+}
+
+struct PowerJob<'a> {
+    vmid: Vmid,
+    wish: Wish<'a>,
+    activity: Option<String>,
+}
 
 pub fn switch(call: &Call, vmid: Vmid, goal: Goal, dry_run: bool) -> Result<Report> {
-    carry_out(call, vmid, dry_run, |call, guest| {
-        planned(call, guest, goal)
-    })
+    PowerJob::new(vmid, Wish::Reach(goal)).carry_out(call, dry_run)
 }
 
 pub fn unlock(call: &Call, vmid: Vmid, lock: &str, dry_run: bool) -> Result<Report> {
-    carry_out(call, vmid, dry_run, |call, guest| {
-        policy::require_unlock(&call.caller, guest)?;
-        let (report, steps) = plan::plan_unlock(guest, lock, &call.host().running_tasks()?)?;
-        Ok((report, policy::approve(&call.caller, guest, steps)?))
-    })
+    PowerJob::new(vmid, Wish::Unlock(lock)).carry_out(call, dry_run)
 }
 
-/// Fails where [`restart`] would be refused, and does nothing.
-pub fn check_restart(call: &Call, guest: &Guest) -> Result<()> {
-    planned(call, guest, Goal::Restart(SHUTDOWN_TIME)).map(drop)
+/// Fails where a restart would be refused, and does nothing.
+pub(super) fn check_restart(call: &Call, vmid: Vmid) -> Result<()> {
+    let wish = Wish::Reach(Goal::Restart(SHUTDOWN_TIME));
+    driver::preview(call, &mut PowerJob::new(vmid, wish)).map(drop)
 }
 
-/// For a manifest, which has the guest's turn and makes the report.
-pub fn restart(call: &Call, guest: &Guest) -> Result<()> {
-    reach(call, guest, Goal::Restart(SHUTDOWN_TIME))
+/// For a manifest, which holds the guest's lock and makes the report.
+pub(super) fn reach(call: &Call, vmid: Vmid, goal: Goal) -> Result<()> {
+    let report = driver::converge(call, &mut PowerJob::new(vmid, Wish::Reach(goal)))?;
+    report.error.map_or(Ok(()), |error| Err(error.into()))
 }
 
-/// [`restart`] for any goal.
-pub fn reach(call: &Call, guest: &Guest, goal: Goal) -> Result<()> {
-    let (_, steps) = planned(call, guest, goal)?;
-    call.progress(
-        format_args!("waiting for {guest} to {}", verb(goal)),
-        0,
-        None,
-    );
-    call.host().perform(steps)
-}
-
-fn planned(call: &Call, guest: &Guest, goal: Goal) -> Result<Planned> {
-    policy::require_power(&call.caller, guest, verb(goal))?;
-    let host = call.host();
-    let running = host.is_running(guest.kind(), guest.vmid)?;
-    let (report, steps) = plan::plan(guest, goal, running, host.ha_state(guest.vmid)?.as_deref())?;
-    Ok((report, policy::approve(&call.caller, guest, steps)?))
-}
-
-fn carry_out(
-    call: &Call,
-    vmid: Vmid,
-    dry_run: bool,
-    plan: impl Fn(&Call, &Guest) -> Result<Planned>,
-) -> Result<Report> {
-    let (report, _) = plan(call, &call.guest(vmid)?)?;
-    if dry_run {
-        return Ok(call.planned(report));
+impl<'a> PowerJob<'a> {
+    fn new(vmid: Vmid, wish: Wish<'a>) -> Self {
+        Self {
+            vmid,
+            wish,
+            activity: None,
+        }
     }
-    let _turn = call.guest_turn(vmid)?;
-    let call = &call.refreshed()?;
-    let (mut report, steps) = plan(call, &call.guest(vmid)?)?;
-    report.error = call.host().perform(steps).err().map(Into::into);
-    Ok(call.done(report))
+
+    fn carry_out(mut self, call: &Call, dry_run: bool) -> Result<Report> {
+        // A refusal does not wait for the guest's lock.
+        let planned = driver::carry_out(call, &mut self, true)?;
+        if dry_run {
+            Ok(planned)
+        } else {
+            driver::carry_out(call, &mut self, false)
+        }
+    }
 }
 
-fn verb(goal: Goal) -> &'static str {
-    match goal {
-        Goal::Start => "start",
-        Goal::Shutdown(_) => "shut down",
-        Goal::Restart(_) => "restart",
+impl Job for PowerJob<'_> {
+    const RUNS_ONCE: bool = true;
+
+    fn subject(&self) -> Subject<'_> {
+        Subject::Guest(self.vmid)
+    }
+
+    fn activity(&self) -> Option<String> {
+        self.activity.clone()
+    }
+
+    fn plan(&mut self, call: &Call, facts: &mut Facts) -> Result<Plan> {
+        let (host, guest) = (call.host(), call.guest(self.vmid)?);
+        facts.guest.insert(self.vmid, Ok(Some(guest.clone())));
+        // Without the entry, a caller is refused even where nothing is left to do.
+        match self.wish {
+            Wish::Unlock(lock) => {
+                call.caller.require_unlock(&guest)?;
+                planner::plan_unlock(&guest, lock, &host.running_tasks()?)
+            }
+            Wish::Reach(goal) => {
+                let verb = match goal {
+                    Goal::Start => "start",
+                    Goal::Shutdown(_) => "shut down",
+                    Goal::Restart(_) => "restart",
+                };
+                call.caller.require_power(verb, &guest)?;
+                self.activity = Some(format!("waiting for {guest} to {verb}"));
+                let running = host.is_running(guest.kind(), guest.vmid)?;
+                planner::plan(&guest, goal, running, host.ha_state(guest.vmid)?.as_deref())
+            }
+        }
     }
 }

@@ -3,41 +3,46 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use pvehatch_host::Host;
+use pvehatch_model::Facts;
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_model::snippet::{Role, Use};
+use pvehatch_plan::snippet::{self, SnippetSpec};
+use pvehatch_plan::{Plan, Staged, StagedSnippet};
+use pvehatch_policy::{self as policy, Need};
 use pvehatch_proto::v1::{ListSnippetsResponse, Report, StoredSnippet};
 use pvehatch_pve::cloudinit::MAX_SEED_BYTES;
 use pvehatch_pve::storage::Content;
 use pvehatch_pve::{StorageId, VolumeId};
 
+use super::driver::{self, Job, Subject};
 use super::image::{each_folder, modify_time};
-use super::{Call, cloudinit, converge};
-use crate::error::{Error, Reason, Result};
-use crate::host::snippet::{Role, SnippetStep, Use};
-use crate::host::{Approved, Host};
-use crate::plan::snippet::{self, SnippetSpec};
-use crate::plan::{Staged, StagedSnippet};
-use crate::policy::{self, Need};
+use super::{Call, cloudinit};
 
-/// Checks and authorises, changes nothing, and stages what the file will be.
-pub fn plan(call: &Call, _key: &str, spec: &SnippetSpec, staged: &mut Staged) -> Result<Report> {
-    let (report, _) = plan_one(call, &spec.volume, Some(&spec.content))?;
-    stage(spec, staged);
-    Ok(report)
+/// Stores `wanted` or, without it, removes the file.
+pub(super) struct SnippetJob<'a> {
+    volume: &'a VolumeId,
+    wanted: Option<&'a [u8]>,
 }
 
-/// Stores the file unless it is there, and stages it.
-pub fn apply(call: &Call, _key: &str, spec: &SnippetSpec, staged: &mut Staged) -> Result<Report> {
-    let report = change(call, &spec.volume, Some(&spec.content))?;
-    if report.error.is_none() {
-        stage(spec, staged);
+impl<'a> SnippetJob<'a> {
+    pub fn new(spec: &'a SnippetSpec) -> Self {
+        Self {
+            volume: &spec.volume,
+            wanted: Some(&spec.content),
+        }
     }
-    Ok(report)
 }
 
 pub fn remove(call: &Call, volume: &VolumeId, dry_run: bool) -> Result<Report> {
-    if dry_run {
-        return Ok(call.planned(plan_one(call, volume, None)?.0));
-    }
-    Ok(call.done(change(call, volume, None)?))
+    driver::carry_out(
+        call,
+        &mut SnippetJob {
+            volume,
+            wanted: None,
+        },
+        dry_run,
+    )
 }
 
 pub fn list(call: &Call, only: Option<&StorageId>) -> Result<ListSnippetsResponse> {
@@ -63,10 +68,10 @@ pub fn list(call: &Call, only: Option<&StorageId>) -> Result<ListSnippetsRespons
             snippets.push(StoredSnippet {
                 volume: volume.to_string(),
                 node: host.node()?.to_string(),
-                size: file.metadata.len(),
+                size: file.size,
                 sha256: file.sha256(),
-                modify_time: modify_time(&file.metadata),
-                executable: file.is_executable(),
+                modify_time: modify_time(file.modified),
+                executable: file.is_executable,
                 used_by: used_by.into_iter().collect(),
                 shared: folder.storage.shared,
             });
@@ -76,51 +81,50 @@ pub fn list(call: &Call, only: Option<&StorageId>) -> Result<ListSnippetsRespons
     Ok(ListSnippetsResponse { snippets, warnings })
 }
 
-fn stage(spec: &SnippetSpec, staged: &mut Staged) {
+pub(super) fn stage(spec: &SnippetSpec, staged: &mut Staged) {
     let content = spec.content.clone();
     staged
         .snippets
         .insert(spec.volume.clone(), StagedSnippet { content });
 }
 
-fn change(call: &Call, volume: &VolumeId, wanted: Option<&[u8]>) -> Result<Report> {
-    let _turn = call.turn(format_args!("snippet {volume}"))?;
-    converge(call.host(), || plan_one(call, volume, wanted))
-}
-
-fn plan_one(
-    call: &Call,
-    volume: &VolumeId,
-    wanted: Option<&[u8]>,
-) -> Result<(Report, Approved<Vec<SnippetStep>>)> {
-    let host = call.host();
-    policy::snippet::require_name(&call.caller, volume)?;
-    let (folder, name) = host.locate(volume, Content::Snippets)?;
-    let present = host.snippet_file(&folder, name)?;
-    let (mut report, steps) = snippet::plan(volume, present.as_ref(), wanted);
-
-    let path = folder.path.join(name);
-    let mut uses = if steps.is_empty() {
-        Vec::new()
-    } else {
-        host.file_uses()?
-    };
-    uses.retain(|used| host.leads_to(&used.path, &path));
-    let steps = policy::snippet::approve(&call.caller, volume, present.as_ref(), &uses, steps)?;
-
-    // Policy counts guests that could migrate here. From here on only those that read this file do.
-    uses.retain(|used| used.is_on_this_node || folder.storage.shared);
-    match wanted {
-        None => require_unused(volume, &uses)?,
-        Some(content) if !uses.is_empty() => {
-            require_seeds_fit(host, &path, content.len(), &uses)?;
-            let visible = |vmid| call.caller.allows(Need::Guest(vmid));
-            let warnings = cloudinit::snippet_warnings(host, volume, content, &visible);
-            report.warnings.extend(warnings);
-        }
-        Some(_) => {}
+impl Job for SnippetJob<'_> {
+    fn subject(&self) -> Subject<'_> {
+        Subject::Snippet(self.volume)
     }
-    Ok((report, steps))
+
+    fn plan(&mut self, call: &Call, facts: &mut Facts) -> Result<Plan> {
+        policy::snippet::require_name(&call.caller, self.volume)?;
+        let present = call.host().snippet(self.volume)?;
+        let plan = snippet::plan(self.volume, present.as_ref(), self.wanted);
+        facts.snippet.insert(self.volume.clone(), Ok(present));
+        Ok(plan)
+    }
+
+    fn review(&mut self, call: &Call, facts: &Facts, plan: &mut Plan) -> Result<()> {
+        if plan.steps.is_empty() {
+            return Ok(());
+        }
+        let (host, volume) = (call.host(), self.volume);
+        let (folder, name) = host.locate(volume, Content::Snippets)?;
+        let mut uses = match facts.snippet_uses(volume) {
+            Ok(uses) => uses.clone(),
+            Err(_) => host.snippet_uses(volume)?,
+        };
+        // Policy counts guests that could migrate here. From here on only those that read this file do.
+        uses.retain(|used| used.is_on_this_node || folder.storage.shared);
+        match self.wanted {
+            None => require_unused(volume, &uses)?,
+            Some(content) if !uses.is_empty() => {
+                require_seeds_fit(host, &folder.path.join(name), content.len(), &uses)?;
+                let visible = |vmid| call.caller.allows(Need::Guest(vmid));
+                let warnings = cloudinit::snippet_warnings(host, volume, content, &visible);
+                plan.report.warnings.extend(warnings);
+            }
+            Some(_) => {}
+        }
+        Ok(())
+    }
 }
 
 fn require_unused(volume: &VolumeId, uses: &[Use]) -> Result<()> {

@@ -1,14 +1,14 @@
 //! A node's status, as far as the caller may see it.
 
 use jiff::Timestamp;
+use pvehatch_model::error::Result;
+use pvehatch_policy::Need;
+use pvehatch_policy::grant::Grant;
 use pvehatch_proto::time::to_wire;
 use pvehatch_proto::v1::{self, ClientStatus, GetStatusResponse, GuestLocation};
 use pvehatch_pve::GuestKind;
 
 use super::Call;
-use crate::error::Result;
-use crate::policy::Need;
-use crate::policy::grant::Grant;
 use crate::trust::{Authority, nodes};
 
 pub fn status(call: &Call, certificate_expires: Option<Timestamp>) -> Result<GetStatusResponse> {

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use pvehatch_plan::cloudinit::{Assessment, Cause, StartingNode};
 use pvehatch_proto::v1::{AffectedGuest, Event, EventKind};
 use pvehatch_pve::Vmid;
-
-use crate::plan::cloudinit::{Assessment, Cause, Starter};
 
 /// More ids than this would make the remedy too long for a notification.
 const MOST_IN_A_COMMAND: usize = 20;
@@ -41,16 +40,16 @@ enum Kind {
     StartFails,
 }
 
-/// The risks in an assessment that was made for `starter`.
-pub(super) fn risks(assessment: &Assessment, starter: &Starter) -> Vec<Risk> {
-    let (status, node) = (&assessment.status, starter.node);
+/// The risks in an assessment that was made for `starting`.
+pub(super) fn risks(assessment: &Assessment, starting: &StartingNode) -> Vec<Risk> {
+    let (status, node) = (&assessment.status, starting.node);
     let vmid = status.vmid;
     let mut risks = Vec::new();
     for (cause, described) in assessment.causes.iter().zip(&status.causes) {
         let own = described.message.clone();
         let (alert, kind, cause, detail) = match cause {
             Cause::HostDns(was) => {
-                let cause = format!("/etc/resolv.conf on {node} now has {}", starter.dns);
+                let cause = format!("/etc/resolv.conf on {node} now has {}", starting.dns);
                 (
                     "host-dns".into(),
                     Kind::Accident,
@@ -59,7 +58,7 @@ pub(super) fn risks(assessment: &Assessment, starter: &Starter) -> Vec<Risk> {
                 )
             }
             Cause::Generator(_) => {
-                let version = starter
+                let version = starting
                     .qemu_server
                     .map(|v| format!(" {v}"))
                     .unwrap_or_default();

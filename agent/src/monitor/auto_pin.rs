@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use pvehatch_policy::Caller;
 use pvehatch_proto::v1::{AffectedGuest, CloudInitPin, Event, EventKind};
 use pvehatch_pve::Vmid;
 
-use crate::engine::Agent;
 use crate::engine::cloudinit::auto_pin;
+use crate::engine::{Agent, Call};
 
 /// After a pin has failed. The VM's alert stays open meanwhile.
 const RETRY: Duration = Duration::from_secs(300);
@@ -39,7 +40,14 @@ impl AutoPin {
         let agent = agent.clone();
         // Each pin takes a second, during which the monitor must go on.
         let work = move || {
-            if let Some(event) = notice(&auto_pin(&agent, vmids, None, false)) {
+            #[expect(
+                clippy::disallowed_methods,
+                reason = "the owner has switched auto_pin on"
+            )]
+            let call = Call::by_owner(&agent, Caller::owner(), "auto-pin");
+            let pins = auto_pin(&call, vmids, None, false)
+                .inspect_err(|error| tracing::warn!("cannot pin VMs: {error}"));
+            if let Some(event) = notice(&pins.unwrap_or_default()) {
                 agent.alerts.publish(&agent.host, event);
             }
         };

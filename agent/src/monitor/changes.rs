@@ -3,17 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hasher};
-
 use std::time::{Duration, Instant};
 
+use pvehatch_host::Host;
+use pvehatch_host::cloudinit::{RESOLV_CONF, RawEvent, Reader, Stamp, Touch, Watcher};
+use pvehatch_model::error::Result;
 use pvehatch_pve::resolv::Dns;
 use pvehatch_pve::storage::Content;
 use pvehatch_pve::{GuestKind, StorageId, Vmid};
 
 use super::Verdicts;
-use crate::error::Result;
-use crate::host::Host;
-use crate::host::cloudinit::{RESOLV_CONF, RawEvent, Reader, Stamp, Touch, Watcher};
 
 /// An editor's save is several operations. They are taken as one if no pause is longer than this.
 const QUIET: Duration = Duration::from_millis(25);

@@ -14,16 +14,17 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use pvehatch_host::cloudinit::{RawEvent, Watcher};
+use pvehatch_host::systemd::{self, ActiveUnit};
+use pvehatch_model::error::Result;
+
 use self::auto_pin::AutoPin;
 use self::changes::Changes;
 use self::records::Records;
 use self::starts::Starts;
 use self::verdicts::Verdicts;
 use crate::engine::Agent;
-use crate::engine::cloudinit::Survey;
-use crate::error::Result;
-use crate::host::cloudinit::{RawEvent, Watcher};
-use crate::host::systemd::{self, ActiveUnit};
+use crate::engine::cloudinit::VmScan;
 
 /// How often to look for what inotify cannot see: writes to /etc/pve by other nodes.
 const POLL: Duration = Duration::from_secs(2);
@@ -135,13 +136,13 @@ impl Monitor {
                 .extend(records.keep_up(host, changed.guests.as_ref(), &self.starts));
         }
         if changed.everything || !changed.vms.is_empty() {
-            let survey = Survey::new(host)?;
-            let unrecorded = self.verdicts.update(&survey, &changed)?;
+            let scan = VmScan::new(host)?;
+            let unrecorded = self.verdicts.update(&scan, &changed)?;
             self.records
                 .iter_mut()
                 .for_each(|records| records.want(&unrecorded));
             self.verdicts.announce(agent);
-            self.changes.follow_snippets(&survey.reader, &self.verdicts);
+            self.changes.follow_snippets(&scan.reader, &self.verdicts);
         }
         // One that is starting may have its new id already, and pinning would take that away again.
         let endangered = self

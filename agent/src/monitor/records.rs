@@ -6,14 +6,14 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
+use pvehatch_host::Host;
+use pvehatch_model::cloudinit::{Basis, BootRecord, SeedDisk};
+use pvehatch_model::error::Result;
+use pvehatch_plan::cloudinit::CloudInitVm;
 use pvehatch_pve::Vmid;
 
 use super::Starts;
-use crate::engine::cloudinit::Survey;
-use crate::error::Result;
-use crate::host::Host;
-use crate::host::cloudinit::{Basis, BootRecord, Disk};
-use crate::plan::cloudinit::VmFacts;
+use crate::engine::cloudinit::VmScan;
 
 /// A VM that is restored from a backup within this time still has its record.
 const KEPT_AFTER_DELETION: SignedDuration = SignedDuration::from_hours(90 * 24);
@@ -95,7 +95,7 @@ impl Records {
             return Ok(());
         }
         host.require_quorum()?;
-        let survey = Survey::new(host)?;
+        let scan = VmScan::new(host)?;
         let batch = self
             .outdated
             .iter()
@@ -103,14 +103,14 @@ impl Records {
         for vmid in batch.copied().collect::<Vec<_>>() {
             let outdated = self.outdated.contains(&vmid);
             // The scope of one that runs tells more than the task list does.
-            let applies = |vm: &VmFacts| {
+            let applies = |vm: &CloudInitVm| {
                 if outdated {
                     !vm.running
                 } else {
                     vm.own_record().is_none() && vm.lock.is_none()
                 }
             };
-            if let Some(vm) = survey.each(vec![vmid], Some)?.pop().filter(applies) {
+            if let Some(vm) = scan.each(vec![vmid], Some)?.pop().filter(applies) {
                 let record = self
                     .basis(&vm)
                     .map(|basis| BootRecord::new(&vm.machine, &vm.node, Timestamp::now(), basis));
@@ -125,16 +125,16 @@ impl Records {
         Ok(())
     }
 
-    fn basis(&self, vm: &VmFacts) -> Option<Basis> {
+    fn basis(&self, vm: &CloudInitVm) -> Option<Basis> {
         let idle = !vm.running && !self.outdated.contains(&vm.vmid());
         match &vm.disk {
             // Proxmox writes a seed as soon as the drive is attached, long before a first boot.
             _ if idle && self.new.contains(&vm.vmid()) => Some(Basis::Creation),
-            Disk::Blank if idle => Some(Basis::Creation),
-            Disk::Seed(seed) => Some(Basis::SeedDisk {
+            SeedDisk::Blank if idle => Some(Basis::Creation),
+            SeedDisk::Seed(seed) => Some(Basis::SeedDisk {
                 seed: (**seed).clone(),
             }),
-            Disk::Blank | Disk::Unreadable(_) => None,
+            SeedDisk::Blank | SeedDisk::Unreadable(_) => None,
         }
     }
 }

@@ -7,15 +7,15 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
+use pvehatch_host::Host;
+use pvehatch_host::systemd::{self, ActiveUnit};
+use pvehatch_model::cloudinit::{Basis, BootRecord, Inputs, SeedDisk};
+use pvehatch_model::error::Result;
+use pvehatch_plan::cloudinit::{CloudInitVm, StartingNode};
 use pvehatch_pve::Vmid;
 
 use super::Verdicts;
-use crate::engine::cloudinit::Survey;
-use crate::error::Result;
-use crate::host::Host;
-use crate::host::cloudinit::{Basis, BootRecord, Disk, Inputs};
-use crate::host::systemd::{self, ActiveUnit};
-use crate::plan::cloudinit::{Starter, VmFacts};
+use crate::engine::cloudinit::VmScan;
 
 /// A QEMU that cannot start has usually ended by then.
 const PROBATION: Duration = Duration::from_secs(1);
@@ -96,14 +96,13 @@ impl Starts {
         let mut changed = Vec::new();
         let waiting: Vec<Vmid> = self.following.keys().copied().collect();
         if !self.appeared.is_empty() {
-            let survey = Survey::new(host)?;
+            let scan = VmScan::new(host)?;
             let local = host.local_vms()?;
             while let Some((vmid, unit)) = self.appeared.first().cloned() {
                 // The config of a VM that is migrating here is still on the other node.
                 let vmids = Vec::from_iter(local.binary_search(&vmid).is_ok().then_some(vmid));
-                let capture =
-                    |vm| Some(survey.with_starter(|starter| capture(&survey, starter, &vm, &unit)));
-                let if_boot = survey.each(vmids, capture)?.pop().unwrap_or(Outcome::Keep);
+                let capture = |vm| Some(capture(&scan, &scan.node_for(&vm), &vm, &unit));
+                let if_boot = scan.each(vmids, capture)?.pop().unwrap_or(Outcome::Keep);
                 self.following.insert(
                     vmid,
                     Start {
@@ -151,8 +150,9 @@ impl Start {
     /// Returns whether the start is settled.
     fn conclude(&self, host: &Host, vmid: Vmid) -> Result<bool> {
         let (root, name) = (host.root(), &self.unit.name);
-        let failed =
-            |error| crate::error::Error::io(format_args!("ask systemd about {name}"), error);
+        let failed = |error| {
+            pvehatch_model::error::Error::io(format_args!("ask systemd about {name}"), error)
+        };
         let units = systemd::active_units(root, name).map_err(failed)?;
         let processes = match units
             .iter()
@@ -202,14 +202,14 @@ fn time(time: SystemTime) -> Timestamp {
     time.try_into().unwrap_or_default()
 }
 
-fn capture(survey: &Survey, starter: &Starter, vm: &VmFacts, unit: &ActiveUnit) -> Outcome {
+fn capture(scan: &VmScan, starting: &StartingNode, vm: &CloudInitVm, unit: &ActiveUnit) -> Outcome {
     let since = time(unit.since);
     let Some(drive) = vm.main.drive() else {
         return Outcome::Keep;
     };
     let seen = unit.witnessed || unit.since.elapsed().is_ok_and(|age| age < JUST_NOW);
     // Proxmox writes the seed just before it makes the scope.
-    let untouched = survey
+    let untouched = scan
         .reader
         .disk_written(drive)
         .is_some_and(|written| written <= unit.since);
@@ -221,15 +221,15 @@ fn capture(survey: &Survey, starter: &Starter, vm: &VmFacts, unit: &ActiveUnit) 
     if known && !unit.witnessed {
         return Outcome::Keep;
     }
-    let computed = starter.summary(&vm.main).ok();
+    let computed = starting.summary(&vm.main).ok();
     let start = |seed| {
-        let inputs = Inputs::new(&vm.main, starter.dns, starter.qemu_server);
+        let inputs = Inputs::new(&vm.main, starting.dns, starting.qemu_server);
         let inputs = (computed.as_ref() == Some(&seed)).then(|| inputs.into());
         Basis::Start { seed, inputs }
     };
     let basis = match (&vm.disk, &computed) {
-        (Disk::Seed(seed), _) if seen || untouched => start((**seed).clone()),
-        (Disk::Seed(seed), _) => Basis::SeedDisk {
+        (SeedDisk::Seed(seed), _) if seen || untouched => start((**seed).clone()),
+        (SeedDisk::Seed(seed), _) => Basis::SeedDisk {
             seed: (**seed).clone(),
         },
         (_, Some(computed)) if seen => start(computed.clone()),

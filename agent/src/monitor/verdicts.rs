@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use pvehatch_model::error::Result;
+use pvehatch_plan::cloudinit::{CloudInitVm, StartingNode, assess};
 use pvehatch_proto::ShortName;
 use pvehatch_proto::v1::CloudInitVerdict as Verdict;
 use pvehatch_pve::Vmid;
@@ -9,10 +11,7 @@ use pvehatch_pve::Vmid;
 use super::alerts::{self, Open, Risk};
 use super::changes::Changed;
 use crate::engine::Agent;
-use crate::engine::cloudinit::Survey;
-use crate::error::Result;
-
-use crate::plan::cloudinit::{Starter, VmFacts, assess};
+use crate::engine::cloudinit::VmScan;
 
 /// A VM with a cloud-init drive.
 struct Watched {
@@ -28,18 +27,13 @@ struct Watched {
 }
 
 impl Watched {
-    fn of(vm: VmFacts, starter: &Starter) -> Self {
-        let assessment = assess(&vm, starter);
+    fn of(vm: CloudInitVm, starting: &StartingNode) -> Self {
+        let assessment = assess(&vm, starting);
         let verdict = assessment.status.verdict();
-        let snippets: BTreeSet<_> = vm
-            .main
-            .snippets()
-            .chain(vm.next.snippets())
-            .map(|(_, volume)| volume.to_owned())
-            .collect();
+        let snippets: BTreeSet<_> = vm.snippets().map(str::to_owned).collect();
         Self {
             verdict,
-            risks: alerts::risks(&assessment, starter),
+            risks: alerts::risks(&assessment, starting),
             endangered: assessment.is_endangered(),
             reason: if verdict == Verdict::Unknown {
                 assessment.status.reason
@@ -68,16 +62,13 @@ impl Verdicts {
     }
 
     /// Looks at the changed VMs again. Returns those of them that have no boot record.
-    pub fn update(&mut self, survey: &Survey, changed: &Changed) -> Result<Vec<Vmid>> {
-        let mut vmids = survey.reader.host().local_vms()?;
+    pub fn update(&mut self, scan: &VmScan, changed: &Changed) -> Result<Vec<Vmid>> {
+        let mut vmids = scan.reader.host().local_vms()?;
         vmids.retain(|vmid| changed.everything || changed.vms.contains(vmid));
-        let looked_at = survey.with_starter(|starter| {
-            survey.each(vmids, |vm| {
-                vm.next
-                    .drive()
-                    .is_some()
-                    .then(|| (vm.vmid(), Watched::of(vm, starter)))
-            })
+        let looked_at = scan.each(vmids, |vm| {
+            vm.next.drive()?;
+            let starting = scan.node_for(&vm);
+            Some((vm.vmid(), Watched::of(vm, &starting)))
         })?;
         let is_changed =
             |vmid: &Vmid, _: &mut Watched| changed.everything || changed.vms.contains(vmid);

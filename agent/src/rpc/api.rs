@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use pvehatch_host::limits::{Limit, Permit};
+use pvehatch_model::error::{Error, Reason, Result};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::TaskTracker;
@@ -10,8 +12,6 @@ use tonic::{Request, Response, Status};
 use super::table::Access;
 use crate::audit::{self, Actor};
 use crate::engine::{Agent, Call};
-use crate::error::{Error, Reason, Result};
-use crate::limits::{Limit, Place};
 
 /// The responses of a streaming call.
 pub type Replies<T> = ReceiverStream<Result<T, Status>>;
@@ -86,8 +86,8 @@ impl Api {
         M: Send + 'static,
         T: Send + 'static,
     {
-        let (admission, place, message) = self.accept(request)?;
-        let job = move || admission.accounted(place, |call| work(call, message));
+        let (admission, permit, message) = self.accept(request)?;
+        let job = move || admission.accounted(permit, |call| work(call, message));
         Ok(Response::new(self.blocking(job).await?))
     }
 
@@ -121,10 +121,10 @@ impl Api {
         M: Send + 'static,
         T: Send + 'static,
     {
-        let (admission, place, message) = self.accept(request)?;
+        let (admission, permit, message) = self.accept(request)?;
         let (sender, receiver) = mpsc::channel(REPLIES_QUEUED);
         let (api, replier) = (self.clone(), Replier(sender.clone()));
-        let job = move || admission.accounted(place, |call| work(call, message, &replier));
+        let job = move || admission.accounted(permit, |call| work(call, message, &replier));
         tokio::spawn(async move {
             if let Err(error) = api.blocking(job).await {
                 let _ = sender.send(Err(error.into())).await;
@@ -150,19 +150,19 @@ impl Api {
         &self,
         job: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        // The job holds it, so that one which hangs keeps its place after its caller has gone.
-        let place = self.brief_jobs.clone().acquire_owned().await;
+        // The job holds it, so that one which hangs keeps its permit after its caller has gone.
+        let permit = self.brief_jobs.clone().acquire_owned().await;
         self.blocking(move || {
-            let _place = place;
+            let _permit = permit;
             job()
         })
         .await
     }
 
-    fn accept<M>(&self, mut request: Request<M>) -> Result<(Admission, Place, M)> {
+    fn accept<M>(&self, mut request: Request<M>) -> Result<(Admission, Permit, M)> {
         let admission = Admission::take(&mut request)?;
-        let place = self.calls.take()?;
-        Ok((admission, place, request.into_inner()))
+        let permit = self.calls.take()?;
+        Ok((admission, permit, request.into_inner()))
     }
 }
 
@@ -172,7 +172,7 @@ impl Admission {
         admission.ok_or_else(super::gate::not_enrolled)
     }
 
-    fn accounted<T>(self, _place: Place, work: impl FnOnce(&Call) -> Result<T>) -> Result<T> {
+    fn accounted<T>(self, _permit: Permit, work: impl FnOnce(&Call) -> Result<T>) -> Result<T> {
         let result = match self.access {
             Access::Either => self.call.for_changing().and_then(|call| work(&call)),
             _ => work(&self.call),

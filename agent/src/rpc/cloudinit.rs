@@ -1,5 +1,7 @@
 //! `CloudInitService`.
 
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_plan::cloudinit::WantedDns;
 use pvehatch_proto::v1::cloud_init_service_server::{CloudInitService, CloudInitServiceServer};
 use pvehatch_proto::v1::{
     CheckCloudInitRequest, CheckCloudInitResponse, CloudInitHost, DescribeCloudInitHostRequest,
@@ -14,8 +16,6 @@ use tonic::{Request, Response, Status};
 use super::Api;
 use super::manifest::MOST_PARTS;
 use crate::engine::cloudinit::{self, OtherNode, PinOptions, WhatIf};
-use crate::error::{Error, Reason, Result};
-use crate::plan::cloudinit::WantedDns;
 
 const MAX_RESOLV_CONF_BYTES: usize = 64 << 10;
 

@@ -1,25 +1,27 @@
 //! Checks a manifest's container.
 
+use pvehatch_model::error::{At, Error, Reason, Result};
+use pvehatch_plan::container::{ContainerSpec, Key, WantedDevice, WantedMount};
 use pvehatch_proto::v1;
 use pvehatch_pve::config::RawLine;
-use pvehatch_pve::lxc::{Account, IdKind, IdMap, IdRange, InvalidIdMap, SharedId};
+use pvehatch_pve::fields::Group;
+use pvehatch_pve::lxc::{Account, IdKind, IdMap, IdRange, InvalidIdMap, SharedId, is_mountable};
 use pvehatch_pve::{HostPath, InvalidName, Slot};
 
-use crate::error::{At, Error, Reason, Result};
-use crate::plan::container::{
-    ContainerSpec, Feature, Key, WantedDevice, WantedMount, is_file_system, is_mountable,
-};
+use super::plain;
 
 /// Of each list. Proxmox has as many slots of each kind.
 const MOST_ITEMS: usize = 256;
 
-pub(super) fn check(wire: v1::Container) -> Result<ContainerSpec> {
+pub(super) fn check(mut wire: v1::Container) -> Result<ContainerSpec> {
+    let mut values = plain::check(&mut wire, Group::Features, "").at("features")?;
+    values.extend(plain::check(&mut wire, Group::Container, "")?);
     let spec = ContainerSpec {
         devices: each(wire.devices, |(key, it)| device(&key, it).at(key)).at("devices")?,
         mounts: each(wire.mounts, |(key, it)| mount(&key, it).at(key)).at("mounts")?,
-        features: features(wire.features.unwrap_or_default()).at("features")?,
+        values,
         idmap: wire.idmap.map(idmap).transpose().at("idmap")?,
-        hookscript: parsed(wire.hookscript).at("hookscript")?,
+
         lines: each(wire.lxc, |line| Ok(line.parse::<RawLine>()?)).at("lxc")?,
         delete: each(wire.delete, |item| Ok(item.parse()?)).at("delete")?,
     };
@@ -173,26 +175,6 @@ fn mount(name: &str, wire: v1::ContainerMount) -> Result<WantedMount> {
         create: create.then_some((user, group)),
         idmap: wire.idmap.map(idmap).transpose().at("idmap")?,
     })
-}
-
-fn features(wire: v1::ContainerFeatures) -> Result<Vec<(Feature, String)>> {
-    let switches = [
-        (Feature::FORCE_RW_SYS, wire.force_rw_sys),
-        (Feature::FUSE, wire.fuse),
-        (Feature::KEYCTL, wire.keyctl),
-        (Feature::MKNOD, wire.mknod),
-        (Feature::NESTING, wire.nesting),
-    ];
-    let mut features: Vec<_> = (switches.into_iter())
-        .filter_map(|(feature, on)| Some((feature, u8::from(on?).to_string())))
-        .collect();
-    let types = each(wire.mount, |name| match is_file_system(&name) {
-        true => Ok(name),
-        false => Err(InvalidName::new("a file system type", &name, "it looks like nfs").into()),
-    });
-    let types = types.at("mount")?;
-    features.extend((!types.is_empty()).then(|| (Feature::MOUNT, types.join(";"))));
-    Ok(features)
 }
 
 fn idmap(wire: v1::IdMap) -> Result<IdMap> {

@@ -1,5 +1,6 @@
 //! `DoctorService`.
 
+use pvehatch_model::error::{Error, Reason};
 use pvehatch_proto::v1::doctor_service_server::{DoctorService, DoctorServiceServer};
 use pvehatch_proto::v1::{DiagnoseRequest, DiagnoseResponse};
 use pvehatch_pve::Vmid;
@@ -8,7 +9,6 @@ use tonic::{Request, Response, Status};
 
 use super::Api;
 use crate::engine::doctor::{self, Scope};
-use crate::error::{Error, Reason};
 
 const MOST_TOKENS: usize = 32;
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_proto::time::from_wire;
 use pvehatch_proto::v1::enrolment_service_server::{EnrolmentService, EnrolmentServiceServer};
 use pvehatch_proto::v1::{
@@ -19,7 +20,6 @@ use super::api::account;
 use super::gate::{Peer, not_enrolled};
 use super::table::Access;
 use crate::audit::Actor;
-use crate::error::{Error, Reason, Result};
 use crate::trust;
 
 /// Strangers can send this much, and a signing request is under 2 KiB.

@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use pvehatch_host::limits::Limit;
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_policy::Need;
 use pvehatch_proto::v1::event_service_server::{EventService, EventServiceServer};
 use pvehatch_proto::v1::{WatchRequest, WatchResponse};
 use pvehatch_pve::Vmid;
@@ -12,9 +15,6 @@ use tonic::{Request, Response, Status};
 use super::api::Admission;
 use super::{Api, Replies};
 use crate::engine::Call;
-use crate::error::{Error, Reason, Result};
-use crate::limits::Limit;
-use crate::policy::Need;
 
 /// How soon a watch that gets no events ends after its client has been revoked.
 const RECHECK: Duration = Duration::from_secs(5);
@@ -41,7 +41,7 @@ impl EventService for Watching {
         mut request: Request<WatchRequest>,
     ) -> Result<Response<Self::WatchStream>, Status> {
         let (api, call) = (self.api.clone(), Admission::take(&mut request)?.call);
-        let place = self.watches.take()?;
+        let permit = self.watches.take()?;
         let (sender, receiver) = mpsc::channel(16);
         tokio::spawn(async move {
             let ended = tokio::select! {
@@ -49,7 +49,7 @@ impl EventService for Watching {
                 () = sender.closed() => Ok(()),
                 () = api.agent.stopping.cancelled() => Err(Error::new(Reason::Unavailable, "the agent is stopping")),
             };
-            drop(place);
+            drop(permit);
             if let Err(error) = ended {
                 let _ = sender.send(Err(error.into())).await;
             }

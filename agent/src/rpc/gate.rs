@@ -6,6 +6,8 @@ use std::sync::Arc;
 use http::HeaderValue;
 use hyper::body::Incoming;
 use jiff::Timestamp;
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_policy::Caller;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::service::Routes;
@@ -16,8 +18,6 @@ use super::api::{Admission, account};
 use super::table::{self, Access};
 use crate::audit::Actor;
 use crate::engine::{Agent, Call};
-use crate::error::{Error, Reason, Result};
-use crate::policy::Caller;
 use crate::trust::{Clients, Presented, Tls};
 
 /// The other end of a connection.
@@ -135,9 +135,7 @@ fn identify(agent: &Agent, tls: &Tls, presented: Option<&Presented>) -> Result<C
         ));
     }
     clients.authenticate(presented)?;
-    agent
-        .policy
-        .client(&agent.host, client.as_str(), clients.grant(client)?)
+    agent.host.caller(client.as_str(), clients.grant(client)?)
 }
 
 pub(super) fn not_enrolled() -> Error {

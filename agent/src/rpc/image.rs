@@ -4,7 +4,10 @@ use std::cell::RefCell;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use pvehatch_host::image::Sender;
 use pvehatch_image::{Checksum, ChecksumError, Format, Piece};
+use pvehatch_model::error::{At, Error, Reason, Result};
+use pvehatch_plan::image::{ImageSpec, LocalFile, Provenance};
 use pvehatch_proto::v1::image_service_server::{ImageService, ImageServiceServer};
 use pvehatch_proto::v1::upload_image_request::Part;
 use pvehatch_proto::v1::upload_image_response::Update;
@@ -19,11 +22,8 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::{Api, Replier, Replies};
 use crate::engine::{Call, image};
-use crate::error::{At, Error, Reason, Result};
-use crate::host::image::Sender;
-use crate::plan::image::{ImageSpec, LocalFile, Provenance};
 
-/// How long an upload may stay silent before it loses its place.
+/// How long an upload may stay silent before it loses its permit.
 const SILENCE: Duration = Duration::from_secs(60);
 /// Before it answers an offer, a client hashes that much of its file, at least this fast.
 const HASHED_PER_SECOND: u64 = 20 << 20;
@@ -100,7 +100,7 @@ struct Client<'a> {
 }
 
 impl Client<'_> {
-    fn next(&self, patience: Duration) -> Result<Option<Part>> {
+    fn next(&self, timeout: Duration) -> Result<Option<Part>> {
         let mut requests = self.requests.borrow_mut();
         let message = self
             .call
@@ -113,7 +113,7 @@ impl Client<'_> {
                 format!("the upload broke off: {cause}"),
             )
         };
-        match Handle::current().block_on(async { tokio::time::timeout(patience, message).await }) {
+        match Handle::current().block_on(async { tokio::time::timeout(timeout, message).await }) {
             Ok(Some(Ok(None))) => Ok(None),
             Ok(Some(Ok(Some(request)))) => request.part.map(Some).ok_or_else(out_of_order),
             Ok(Some(Err(status))) => Err(broken(status.message())),
@@ -130,9 +130,9 @@ impl Client<'_> {
 
 impl Sender for Client<'_> {
     fn offer(&self, kept: ImageSource) -> Result<u64> {
-        let patience = SILENCE + Duration::from_secs(kept.size / HASHED_PER_SECOND);
+        let timeout = SILENCE + Duration::from_secs(kept.size / HASHED_PER_SECOND);
         self.tell(Update::Offer(kept));
-        match self.next(patience)? {
+        match self.next(timeout)? {
             Some(Part::ResumeAt(offset)) => Ok(offset),
             _ => Err(out_of_order()),
         }

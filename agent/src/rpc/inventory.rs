@@ -1,5 +1,6 @@
 //! `InventoryService`.
 
+use pvehatch_model::error::Result;
 use pvehatch_proto::v1::inventory_service_server::{InventoryService, InventoryServiceServer};
 use pvehatch_proto::v1::{DescribeGuestsRequest, DescribeGuestsResponse};
 use pvehatch_pve::Vmid;
@@ -8,7 +9,6 @@ use tonic::{Request, Response, Status};
 
 use super::Api;
 use crate::engine::inventory;
-use crate::error::Result;
 
 pub(super) fn add_to(routes: &mut RoutesBuilder, api: &Api) {
     routes.add_service(service!(InventoryServiceServer, api));

@@ -1,5 +1,7 @@
 //! `ManifestService`.
 
+use pvehatch_model::error::{At, Error, Reason, Result};
+use pvehatch_plan::Manifest;
 use pvehatch_proto::v1::apply_response::Update;
 use pvehatch_proto::v1::manifest_service_server::{ManifestService, ManifestServiceServer};
 use pvehatch_proto::v1::{
@@ -11,8 +13,6 @@ use tonic::{Request, Response, Status};
 
 use super::{Api, Replies, container, image, snippet, vm};
 use crate::engine::manifest;
-use crate::error::{At, Error, Reason, Result};
-use crate::plan::Manifest;
 
 /// Images, snippets and guests together.
 pub(super) const MOST_PARTS: usize = 10_000;
@@ -103,9 +103,13 @@ fn check(wire: Option<v1::Manifest>, restart: bool) -> Result<Manifest> {
                 .volume
                 .to_string();
         }
-        manifest
-            .containers
-            .insert(vmid, container::check(wire).at(id).at("containers")?);
+        manifest.containers.insert(
+            vmid,
+            container::check(wire)
+                .map_err(|it| it.about(vmid))
+                .at(id)
+                .at("containers")?,
+        );
     }
     for (id, wire) in vms {
         let vmid = Vmid::try_from(id).at(id).at("vms")?;
@@ -116,7 +120,13 @@ fn check(wire: Option<v1::Manifest>, restart: bool) -> Result<Manifest> {
             .at(id)
             .at("vms"));
         }
-        manifest.vms.insert(vmid, vm::check(wire).at(id).at("vms")?);
+        manifest.vms.insert(
+            vmid,
+            vm::check(wire)
+                .map_err(|it| it.about(vmid))
+                .at(id)
+                .at("vms")?,
+        );
     }
     Ok(manifest)
 }

@@ -19,17 +19,18 @@ mod image;
 mod inventory;
 mod manifest;
 mod node;
+mod plain;
 mod power;
 mod server;
 mod snippet;
 mod table;
 mod vm;
 
+use pvehatch_model::error::{Error, Result};
 use tonic::service::{Routes, RoutesBuilder};
 
 pub use self::api::{Api, Replier, Replies};
 pub use self::server::serve;
-use crate::error::{Error, Result};
 
 fn routes(api: &Api) -> Result<Routes> {
     let mut routes = RoutesBuilder::default();

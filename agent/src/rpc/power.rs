@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use pvehatch_model::error::{Error, Result};
+use pvehatch_plan::power::{Goal, SHUTDOWN_TIME};
 use pvehatch_proto::v1::guest_service_server::{GuestService, GuestServiceServer};
 use pvehatch_proto::v1::{
     RestartGuestRequest, RestartGuestResponse, ShutdownGuestRequest, ShutdownGuestResponse,
@@ -12,8 +14,6 @@ use tonic::{Request, Response, Status};
 
 use super::Api;
 use crate::engine::power::{switch, unlock};
-use crate::error::{Error, Result};
-use crate::plan::power::{Goal, SHUTDOWN_TIME};
 
 pub(super) fn add_to(routes: &mut RoutesBuilder, api: &Api) {
     routes.add_service(service!(GuestServiceServer, api));

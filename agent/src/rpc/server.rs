@@ -9,6 +9,8 @@ use std::time::Duration;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use pvehatch_host::limits::Limit;
+use pvehatch_model::error::{Error, Reason, Result};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
@@ -20,8 +22,6 @@ use tonic::Status;
 use super::Api;
 use super::gate::{Gate, Peer};
 use crate::engine::Agent;
-use crate::error::{Error, Reason, Result};
-use crate::limits::Limit;
 use crate::trust::{Clients, Presented, Tls};
 
 /// How long a connection may stay without being an enrolled client's.
@@ -38,7 +38,7 @@ pub async fn serve(agent: Arc<Agent>, tls: Arc<Tls>, listener: TcpListener) -> R
         api: api.clone(),
         tls,
     };
-    let places = Limit::new("connections", agent.settings.limits.connections);
+    let permits = Limit::new("connections", agent.settings.limits.connections);
     let (connections, mut strangers) = (TaskTracker::new(), Strangers::default());
     while let Some(accepted) = agent.stopping.run_until_cancelled(listener.accept()).await {
         match accepted {
@@ -46,7 +46,7 @@ pub async fn serve(agent: Arc<Agent>, tls: Arc<Tls>, listener: TcpListener) -> R
                 let stranger = strangers.add(agent.settings.limits.anonymous_connections);
                 connections.spawn(connection(
                     gate.clone(),
-                    places.clone(),
+                    permits.clone(),
                     stranger,
                     stream,
                     address,
@@ -90,7 +90,7 @@ impl Strangers {
 
 async fn connection(
     gate: Gate,
-    places: Limit,
+    permits: Limit,
     stranger: CancellationToken,
     stream: TcpStream,
     address: SocketAddr,
@@ -104,8 +104,8 @@ async fn connection(
     let Some(Ok(Some((stream, peer, enrolled)))) = greeted else {
         return;
     };
-    match enrolled.then(|| places.take()).transpose() {
-        Ok(Some(_place)) => {
+    match enrolled.then(|| permits.take()).transpose() {
+        Ok(Some(_permit)) => {
             drop(listed);
             speak(gate, peer, stream, roomy(), None).await;
         }

@@ -1,5 +1,7 @@
 //! `SnippetService`, and a manifest's snippets.
 
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_plan::snippet::SnippetSpec;
 use pvehatch_proto::v1::snippet_service_server::{SnippetService, SnippetServiceServer};
 use pvehatch_proto::v1::{
     self, ListSnippetsRequest, ListSnippetsResponse, RemoveSnippetRequest, RemoveSnippetResponse,
@@ -12,8 +14,6 @@ use tonic::{Request, Response, Status};
 use super::Api;
 use super::image::{check_file_name, check_storage};
 use crate::engine::snippet;
-use crate::error::{Error, Reason, Result};
-use crate::plan::snippet::SnippetSpec;
 
 pub(super) fn add_to(routes: &mut RoutesBuilder, api: &Api) {
     routes.add_service(service!(SnippetServiceServer, api));

@@ -1,21 +1,18 @@
 //! The node's optional settings. `docs/settings.md` describes each key.
 
 mod duration;
-mod images;
 
 use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
-use pvehatch_proto::text;
+use pvehatch_host::image::ImageSettings;
+use pvehatch_model::SETTINGS_PATH;
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_model::toml_file::from_toml;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
 pub use self::duration::parse as parse_duration;
-pub use self::images::Images;
-use crate::error::{Error, Reason, Result};
-
-pub const PATH: &str = "/etc/pvehatch/agent.toml";
 
 const FORMAT: u32 = 1;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -30,7 +27,7 @@ pub struct Settings {
     pub advertise: Vec<String>,
     pub certificates: Certificates,
     pub limits: Limits,
-    pub images: Images,
+    pub images: ImageSettings,
     pub cloudinit: CloudInit,
     pub alerts: Alerts,
     pub metrics: Metrics,
@@ -156,15 +153,15 @@ pub struct Metrics {
 
 impl Settings {
     pub fn load(root: &Path) -> Result<Self> {
-        match std::fs::read(root.join(PATH.trim_start_matches('/'))) {
+        match std::fs::read(root.join(SETTINGS_PATH.trim_start_matches('/'))) {
             Ok(bytes) => Self::parse(&bytes),
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Self::default()),
-            Err(error) => Err(Error::io(format_args!("read {PATH}"), error)),
+            Err(error) => Err(Error::io(format_args!("read {SETTINGS_PATH}"), error)),
         }
     }
 
     fn parse(bytes: &[u8]) -> Result<Self> {
-        let damaged = |cause| Error::new(Reason::DamagedFile, format!("{PATH}: {cause}"));
+        let damaged = |cause| Error::new(Reason::DamagedFile, format!("{SETTINGS_PATH}: {cause}"));
         let settings: Self = from_toml(bytes).map_err(damaged)?;
         if let Some(format) = settings.format.filter(|&format| format != FORMAT) {
             return Err(damaged(format!("format {format} needs a newer pvehatch")));
@@ -188,25 +185,6 @@ impl Settings {
         }
         Ok(settings)
     }
-}
-
-/// Reads TOML however it was saved. An error names the line but does not quote it: it may be secret.
-pub fn from_toml<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
-    let text = text::decode(bytes).map_err(|error| error.to_string())?;
-    toml::from_str(&text).map_err(|error| {
-        let before = error.span().and_then(|span| text.get(..span.start));
-        let Some(index) = before.map(|before| before.matches('\n').count()) else {
-            return error.message().to_owned();
-        };
-        let fault = text.lines().nth(index).and_then(text::pasting_fault);
-        let fault = fault.map(|fault| format!(" (the line {fault})"));
-        format!(
-            "line {}: {}{}",
-            index + 1,
-            error.message(),
-            fault.unwrap_or_default()
-        )
-    })
 }
 
 #[cfg(test)]

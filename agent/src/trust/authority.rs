@@ -7,6 +7,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use pvehatch_host::{Host, Scope, Stored, random};
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_proto::v1::Change;
 use rcgen::{CertificateParams, Issuer, KeyPair, PublicKeyData};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -15,11 +18,8 @@ use sha2::{Digest, Sha256};
 
 use super::certificate::{self, Validity, signing_failed};
 use crate::audit::Actor;
-use crate::error::{Error, Reason, Result};
-use crate::host::{Host, Stored, random};
-use pvehatch_proto::v1::Change;
 
-const FILE: &str = "ca.json";
+const FILE: &str = "ca";
 const LIFETIME: Duration = Duration::from_secs(20 * 365 * 24 * 60 * 60);
 
 /// Verifiers follow a chain only so far.
@@ -35,7 +35,8 @@ pub struct Authority {
 }
 
 impl Stored for Authority {
-    const FORMAT: u32 = 1;
+    const SCOPE: Scope = Scope::Cluster;
+    const FOLDER: &str = "";
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -92,7 +93,7 @@ impl Generation {
 impl Authority {
     /// The CA, which is made if the cluster has none. A damaged one is never replaced.
     pub fn load_or_create(host: &Host) -> Result<Self> {
-        let store = host.cluster_store();
+        let store = host.store();
         if let Some(authority) = store.load(FILE)? {
             return Ok(authority);
         }
@@ -115,9 +116,9 @@ impl Authority {
     pub fn edit(host: &Host, edit: impl FnOnce(&mut Self) -> Result<()>) -> Result<Self> {
         let created = Self::load_or_create(host)?;
         let _lock = host.lock_cluster()?;
-        let mut authority = host.cluster_store().load_settled(FILE)?.unwrap_or(created);
+        let mut authority = host.store().load_settled(FILE)?.unwrap_or(created);
         edit(&mut authority)?;
-        host.cluster_store().save(FILE, &authority)?;
+        host.store().save(FILE, &authority)?;
         Ok(authority)
     }
 
@@ -185,11 +186,25 @@ pub(super) fn der(pem: &str) -> Result<CertificateDer<'static>> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
+
+    fn node() -> (tempfile::TempDir, Host) {
+        let root = tempfile::tempdir().unwrap();
+        let host = Host::open(root.path(), 1, Duration::ZERO);
+        fs::create_dir_all(host.path("/etc/pve/priv/pvehatch")).unwrap();
+        fs::write(
+            host.path("/etc/pve/.members"),
+            r#"{"nodename":"pve1","version":0}"#,
+        )
+        .unwrap();
+        (root, host)
+    }
 
     #[test]
     fn agents_that_start_together_agree_on_one_ca() {
-        let (_root, host, _) = Host::scratch();
+        let (_root, host) = node();
         let names: Vec<String> = std::thread::scope(|scope| {
             let start = |_| scope.spawn(|| Authority::load_or_create(&host).unwrap().current.name);
             let agents: Vec<_> = (0..8).map(start).collect();
@@ -203,26 +218,19 @@ mod tests {
 
     #[test]
     fn a_damaged_ca_is_left_for_the_owner_to_restore() {
-        let (_root, host, _) = Host::scratch();
-        host.cluster_store()
-            .write(FILE, b"{\"format\": 1, \"curr")
-            .unwrap();
+        let (_root, host) = node();
+        let file = host.path("/etc/pve/priv/pvehatch/ca.json");
+        fs::write(&file, b"{\"format\": 1, \"curr").unwrap();
         assert_eq!(
             Authority::load_or_create(&host).err().unwrap().reason(),
             Reason::DamagedFile
         );
-        assert!(
-            host.cluster_store()
-                .read(FILE)
-                .unwrap()
-                .unwrap()
-                .ends_with(b"curr")
-        );
+        assert!(fs::read(file).unwrap().ends_with(b"curr"));
     }
 
     #[test]
     fn a_rotation_forgets_the_earlier_key() {
-        let (_root, host, _) = Host::scratch();
+        let (_root, host) = node();
         let authority = Authority::edit(&host, Authority::rotate).unwrap();
         assert!(authority.current.key.is_some() && authority.earlier[0].key.is_none());
     }

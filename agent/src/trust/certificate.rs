@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use pvehatch_host::random;
+use pvehatch_model::error::{Error, Result};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     KeyUsagePurpose,
@@ -11,8 +13,6 @@ use time::OffsetDateTime;
 use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate};
 
 use super::ClientName;
-use crate::error::{Error, Result};
-use crate::host::random;
 
 /// Certificates start this much early, so that a clock that is behind still accepts them.
 const BACKDATING: SignedDuration = SignedDuration::from_hours(24);

@@ -4,13 +4,13 @@ use std::fmt;
 use std::str::FromStr;
 
 use jiff::Timestamp;
+use pvehatch_host::{ClusterLock, Host, Scope, Stored};
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_policy::grant::Grant;
 use pvehatch_pve::InvalidName;
 use serde::{Deserialize, Serialize};
 
 use super::Presented;
-use crate::error::{Error, Reason, Result};
-use crate::host::{ClusterLock, Host, Store, Stored};
-use crate::policy::grant::Grant;
 
 /// Safe as a file name, and in the command that a refusal prints.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -56,7 +56,8 @@ pub struct ClientRecord {
 }
 
 impl Stored for ClientRecord {
-    const FORMAT: u32 = 1;
+    const SCOPE: Scope = Scope::Cluster;
+    const FOLDER: &str = "clients/";
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -75,24 +76,25 @@ pub struct Enrolment {
 }
 
 #[derive(Clone, Copy)]
-pub struct Clients<'a>(Store<'a>);
+pub struct Clients<'a>(&'a Host);
 
 impl<'a> Clients<'a> {
     pub fn of(host: &'a Host) -> Self {
-        Self(host.cluster_store())
+        Self(host)
     }
 
     pub fn names(self) -> Result<Vec<ClientName>> {
         Ok(self
             .0
-            .list("clients", ".json")?
+            .store::<ClientRecord>()
+            .names()?
             .iter()
             .flat_map(|name| name.parse())
             .collect())
     }
 
     pub fn record(self, name: &ClientName) -> Result<Option<ClientRecord>> {
-        self.0.load_settled(&format!("clients/{name}.json"))
+        self.0.store().load_settled(name)
     }
 
     /// [`record`](Self::record) of a client that must exist.
@@ -109,29 +111,11 @@ impl<'a> Clients<'a> {
         name: &ClientName,
         record: &ClientRecord,
     ) -> Result<()> {
-        self.0.save(&format!("clients/{name}.json"), record)
-    }
-
-    pub fn grant_path(self, name: &ClientName) -> String {
-        self.0.path(&grant_file(name))
+        self.0.store().save(name, record)
     }
 
     pub fn grant(self, name: &ClientName) -> Result<Grant> {
-        let parsed = match self.0.read_settled(&grant_file(name))? {
-            Some(bytes) => Grant::parse(&bytes),
-            None => Err("the file is missing".to_owned()),
-        };
-        parsed.map_err(|cause| {
-            Error::new(
-                Reason::DamagedFile,
-                format!("client \"{name}\" is denied, because its grant is damaged: {cause}"),
-            )
-            .hint(format!("mend {} on the node", self.grant_path(name)))
-        })
-    }
-
-    pub fn save_grant(self, _: &ClusterLock, name: &ClientName, grant: &Grant) -> Result<()> {
-        self.0.write(&grant_file(name), grant.to_toml().as_bytes())
+        self.0.grant(name.as_str())
     }
 
     /// Whether a certificate that TLS accepted, perhaps long ago, is good at this moment.
@@ -155,8 +139,4 @@ impl<'a> Clients<'a> {
         };
         Err(Error::new(Reason::Revoked, format!("client \"{client}\" {why}")).hint(again))
     }
-}
-
-fn grant_file(name: &ClientName) -> String {
-    format!("grants/{name}.toml")
 }

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use pvehatch_host::{Host, random};
+use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_proto::time::to_wire;
 use pvehatch_proto::v1::{Credentials, Invite};
 use rcgen::CertificateSigningRequestParams;
@@ -11,8 +13,6 @@ use sha2::{Digest, Sha256};
 use super::certificate::{self, Validity};
 use super::clients::OpenInvite;
 use super::{Authority, ClientName, ClientRecord, Clients, Enrolment, Presented, nodes};
-use crate::error::{Error, Reason, Result};
-use crate::host::{Host, random};
 use crate::settings::Settings;
 
 /// Puts a new invite into `record`, in place of any earlier one. The caller saves the record.

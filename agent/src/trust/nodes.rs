@@ -2,13 +2,13 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use pvehatch_host::{Host, Scope, Stored, network};
+use pvehatch_model::error::{Error, Result};
 use pvehatch_proto::DEFAULT_PORT;
 use pvehatch_proto::v1::Node;
 use pvehatch_pve::NodeName;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
-use crate::host::{Host, Stored, network};
 use crate::settings::Settings;
 
 /// Where an agent listens unless told otherwise: IPv6 and IPv4, on every interface.
@@ -23,7 +23,8 @@ struct Published {
 }
 
 impl Stored for Published {
-    const FORMAT: u32 = 1;
+    const SCOPE: Scope = Scope::Cluster;
+    const FOLDER: &str = "nodes/";
 }
 
 /// Every node of the cluster, this one first.
@@ -88,7 +89,7 @@ pub fn publish(host: &Host, addresses: Vec<String>) -> Result<()> {
     if published(host, node).as_ref() == Some(&addresses) {
         return Ok(());
     }
-    host.cluster_store().save(&file(node), &addresses)
+    host.store().save(node, &addresses)
 }
 
 /// Checks `HOST` or `HOST:PORT`, and gives the latter.
@@ -112,11 +113,7 @@ pub fn with_port(text: &str, port: u16) -> Result<String> {
 }
 
 fn published(host: &Host, node: &NodeName) -> Option<Published> {
-    host.cluster_store().load(&file(node)).ok().flatten()
-}
-
-fn file(node: &NodeName) -> String {
-    format!("nodes/{node}.json")
+    host.store().load(node).ok().flatten()
 }
 
 #[cfg(test)]

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use pvehatch_host::Host;
+use pvehatch_model::error::Result;
 use pvehatch_proto::NODE_TLS_NAME;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
@@ -12,8 +14,6 @@ use rustls::{RootCertStore, ServerConfig};
 
 use super::certificate::{self, Validity, signing_failed};
 use super::{Authority, authority, nodes};
-use crate::error::Result;
-use crate::host::Host;
 use crate::settings::Settings;
 
 pub struct Tls {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::{ErrorReason, Node, Warning};
 use rustls::ClientConfig;
 
@@ -250,7 +251,7 @@ impl Client {
                 expiry.unwrap_or_default(),
                 error.message()
             );
-            let mut warning = Warning::new("renewal_failed", message);
+            let mut warning = WarningCode::RenewalFailed.warning(message);
             warning.hints = error.hints().to_vec();
             self.warn(warning);
         }

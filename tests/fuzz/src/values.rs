@@ -5,8 +5,9 @@ use std::str::FromStr;
 
 use pvehatch_pve::access::{BridgeName, TokenId};
 use pvehatch_pve::config::RawLine;
+use pvehatch_pve::fields::{Group, Setting};
 use pvehatch_pve::lxc::{Account, DeviceSet, IdMap};
-use pvehatch_pve::qemu::{CreationMark, Entry, Group, ImportMark, PciAddress, Setting, UsbDevice};
+use pvehatch_pve::qemu::{CreationMark, Entry, ImportMark, PciAddress, UsbDevice};
 use pvehatch_pve::version::Version;
 use pvehatch_pve::{DevicePath, HostPath, NodeName, Slot, Vmid, VolumeId, props};
 

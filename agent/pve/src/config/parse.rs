@@ -12,7 +12,7 @@ use super::{GuestConfig, RawLine, Rejected, Section, values};
 use crate::GuestKind;
 
 #[derive(PartialEq)]
-enum Place {
+enum Heading {
     Main,
     Pending,
     Snapshot(String),
@@ -23,7 +23,7 @@ enum Place {
 
 struct Parser {
     config: GuestConfig,
-    place: Place,
+    under: Heading,
     section: Section,
     description: Option<String>,
 }
@@ -41,7 +41,7 @@ pub(super) fn parse(kind: GuestKind, bytes: &[u8]) -> GuestConfig {
             raw_spans: Vec::new(),
             main_end: 0,
         },
-        place: Place::Main,
+        under: Heading::Main,
         section: Section::default(),
         description: None,
     };
@@ -57,7 +57,7 @@ pub(super) fn parse(kind: GuestKind, bytes: &[u8]) -> GuestConfig {
             });
         }
     }
-    parser.enter(Place::Unknown);
+    parser.enter(Heading::Unknown);
     parser.config
 }
 
@@ -69,13 +69,13 @@ impl Parser {
         if line.is_empty() {
             return true;
         }
-        if let Some(place) = heading(self.config.kind, line) {
-            self.enter(place);
-            return self.place != Place::Unknown;
+        if let Some(under) = heading(self.config.kind, line) {
+            self.enter(under);
+            return self.under != Heading::Unknown;
         }
-        match self.place {
-            Place::Unknown => return false,
-            Place::Main => self.config.main_end = span.end,
+        match self.under {
+            Heading::Unknown => return false,
+            Heading::Main => self.config.main_end = span.end,
             _ => {}
         }
         if let Some(comment) = bytes.strip_prefix(b"#") {
@@ -102,7 +102,7 @@ impl Parser {
         let kept = raw::is_kept(key);
         if kept {
             self.section.raw.push(RawLine::trusted(key, value));
-            if self.place == Place::Main {
+            if self.under == Heading::Main {
                 self.config.raw_spans.push(span);
             }
         }
@@ -130,10 +130,10 @@ impl Parser {
             self.section.set("snapstate", state);
             return true;
         }
-        let value = match (&self.place, kind) {
-            (place, _) if key == "delete" => (*place == Place::Pending).then_some(value),
+        let value = match (&self.under, kind) {
+            (under, _) if key == "delete" => (*under == Heading::Pending).then_some(value),
             _ if !is_key(kind, key) => None,
-            (Place::Special(name), _) => {
+            (Heading::Special(name), _) => {
                 (name == "cloudinit" || key == "fleecing-images").then_some(value)
             }
             (_, GuestKind::Container) => Some(values::of_container(key, value)),
@@ -153,7 +153,7 @@ impl Parser {
     }
 
     /// Files the section that has just ended. A repeated heading replaces the earlier section.
-    fn enter(&mut self, next: Place) {
+    fn enter(&mut self, next: Heading) {
         let mut section = mem::take(&mut self.section);
         if let Some(text) = self.description.take() {
             let text = match self.config.kind {
@@ -162,32 +162,34 @@ impl Parser {
             };
             section.set("description", text);
         }
-        match mem::replace(&mut self.place, next) {
-            Place::Main => {
+        match mem::replace(&mut self.under, next) {
+            Heading::Main => {
                 section.remove("snapstate");
                 self.config.main = section;
             }
-            Place::Pending => self.config.pending = section,
-            Place::Snapshot(name) => drop(self.config.snapshots.insert(name, section)),
-            Place::Special(name) => drop(self.config.special.insert(name, section)),
-            Place::Unknown => {}
+            Heading::Pending => self.config.pending = section,
+            Heading::Snapshot(name) => drop(self.config.snapshots.insert(name, section)),
+            Heading::Special(name) => drop(self.config.special.insert(name, section)),
+            Heading::Unknown => {}
         }
     }
 }
 
-fn heading(kind: GuestKind, line: &str) -> Option<Place> {
+fn heading(kind: GuestKind, line: &str) -> Option<Heading> {
     let name = line.strip_prefix('[')?.strip_suffix(']')?;
     let lower = name.to_ascii_lowercase();
     let is_snapshot = name.len() > 1
         && name.starts_with(|c: char| c.is_ascii_alphabetic())
         && (name.bytes()).all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
     match (kind, lower.as_str()) {
-        (GuestKind::Container, "pve:pending") | (GuestKind::Vm, "pending") => Some(Place::Pending),
-        (GuestKind::Vm, "special:cloudinit" | "special:fleecing") => {
-            Some(Place::Special(name.split_once(':')?.1.to_owned()))
+        (GuestKind::Container, "pve:pending") | (GuestKind::Vm, "pending") => {
+            Some(Heading::Pending)
         }
-        _ if is_snapshot => Some(Place::Snapshot(name.to_owned())),
-        (GuestKind::Vm, _) if !name.contains(']') => Some(Place::Unknown),
+        (GuestKind::Vm, "special:cloudinit" | "special:fleecing") => {
+            Some(Heading::Special(name.split_once(':')?.1.to_owned()))
+        }
+        _ if is_snapshot => Some(Heading::Snapshot(name.to_owned())),
+        (GuestKind::Vm, _) if !name.contains(']') => Some(Heading::Unknown),
         _ => None,
     }
 }

@@ -61,6 +61,19 @@ impl Section {
         self.settings.insert(key.to_owned(), value.to_owned());
     }
 
+    /// [`set`](Self::set), or without a value [`remove`](Self::remove).
+    pub fn put(&mut self, key: &str, value: Option<&str>) {
+        match value {
+            Some(value) => self.set(key, value),
+            None => drop(self.remove(key)),
+        }
+    }
+
+    /// Changes this copy only.
+    pub fn raw_mut(&mut self) -> &mut Vec<RawLine> {
+        &mut self.raw
+    }
+
     /// Changes this copy only. Returns the value that was there.
     pub fn remove(&mut self, key: &str) -> Option<String> {
         self.settings.remove(key)

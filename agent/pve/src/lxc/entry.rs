@@ -73,6 +73,20 @@ impl Allow {
             && self.minor.is_none_or(|minor| minor == number.minor)
     }
 
+    /// The rule for a node that is passed with its folder.
+    pub fn for_folder(number: DeviceNumber) -> Self {
+        let allow = Self::of(number, true);
+        Self {
+            minor: allow.minor.filter(|_| !allow.is_renumbered()),
+            ..allow
+        }
+    }
+
+    /// ALSA, USB and DRM: in their folders numbers come and go, and each major serves nothing else.
+    pub fn is_renumbered(self) -> bool {
+        !self.block && matches!(self.major, 116 | 189 | 226)
+    }
+
     /// Whether the kernel hands this major out as drivers load, so that it can differ at each boot.
     pub fn is_dynamic(self) -> bool {
         matches!(self.major, 234..=254 | 384..=511)

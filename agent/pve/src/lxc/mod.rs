@@ -12,7 +12,7 @@ pub use accounts::{Account, delegates, delegation};
 pub use device::{Device, DeviceSet, GpuVendor, UsbId};
 pub use entry::{Allow, Bind, DeviceNumber, RawDevice, RawMount};
 pub use idmap::{IdKind, IdMap, IdRange, InvalidIdMap, SharedId};
-pub use mount::{BackupInclusion, Mount, MountKind, backup_inclusion};
+pub use mount::{BackupInclusion, Mount, MountKind, backup_inclusion, is_mountable};
 
 use crate::config::{GuestConfig, RawLine};
 

@@ -90,3 +90,9 @@ pub fn backup_inclusion(section: &Section) -> Vec<BackupInclusion> {
     let raw = raw.map(|mount| entry(mount.line.key(), mount.target.as_str(), "not a volume"));
     root.into_iter().chain(slots).chain(raw).collect()
 }
+
+/// LXC mounts its own file systems over these targets, and one at `/` would hide the container.
+pub fn is_mountable(target: &HostPath) -> bool {
+    let taken = ["/dev", "/proc", "/sys"];
+    target.as_str() != "/" && !taken.iter().any(|it| target.as_path().starts_with(it))
+}

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::is_drive;
-use super::values::NIC_MODELS;
+use crate::fields::values::NIC_MODELS;
 use crate::props::Props;
 
 /// A property string of a VM's config. What is not changed keeps its spelling and its place.
@@ -63,6 +63,10 @@ impl Entry {
         self.props.remove(prop);
     }
 
+    pub fn sort(&mut self) {
+        self.props.sort();
+    }
+
     /// Each property and its value.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.props.iter()
@@ -92,6 +96,6 @@ impl fmt::Display for Entry {
 }
 
 /// A key without its number.
-pub(super) fn family(key: &str) -> &str {
+pub(crate) fn family(key: &str) -> &str {
     key.trim_end_matches(|c: char| c.is_ascii_digit())
 }

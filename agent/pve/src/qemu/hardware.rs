@@ -110,7 +110,7 @@ impl fmt::Display for UsbDevice {
     }
 }
 
-pub(super) fn hex(text: &str, digits: std::ops::RangeInclusive<usize>) -> Option<u32> {
+pub(crate) fn hex(text: &str, digits: std::ops::RangeInclusive<usize>) -> Option<u32> {
     let valid = digits.contains(&text.len()) && text.bytes().all(|b| b.is_ascii_hexdigit());
     u32::from_str_radix(text, 16).ok().filter(|_| valid)
 }

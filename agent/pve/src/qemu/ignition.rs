@@ -139,6 +139,11 @@ impl Args {
         Self { rest, ignition }
     }
 
+    /// The VM that the config in `ignition` was stored for.
+    pub fn stored_for(&self) -> Option<Vmid> {
+        stored_for(self.ignition.as_ref()?.rsplit('/').next()?)
+    }
+
     /// Whether the other arguments hand the guest an Ignition config of their own.
     pub fn rest_has_ignition(&self) -> Result<bool, Unsplittable> {
         let options = args::fw_cfgs(self.rest.as_deref().unwrap_or_default())?;

@@ -1,5 +1,6 @@
 use super::ignition::{self, Args, Invalid, Os};
 use super::*;
+use crate::fields::*;
 
 const KEY: &str =
     "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f me@host";

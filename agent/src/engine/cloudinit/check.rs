@@ -3,19 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use pvehatch_host::Host;
+use pvehatch_host::cloudinit::Reader;
+use pvehatch_model::cloudinit::{Hold, Unrenderable};
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_plan::cloudinit::{CloudInitVm, assess, shared_id, unshared_snippet};
+use pvehatch_policy::Need;
+use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::{CheckCloudInitResponse, CloudInitHost, CloudInitStatus};
 use pvehatch_pve::cloudinit::{Part, Settings, digest};
 use pvehatch_pve::resolv::Dns;
 use pvehatch_pve::version::Version;
 use pvehatch_pve::{GuestKind, NodeName, Vmid};
 
-use super::Survey;
+use super::VmScan;
 use crate::engine::Call;
-use crate::error::{Error, Reason, Result};
-use crate::host::Host;
-use crate::host::cloudinit::{Reader, Unrenderable};
-use crate::plan::cloudinit::{Hold, Starter, VmFacts, assess, shared_id, unshared_snippet};
-use crate::policy::Need;
 
 /// What to suppose instead of this node's present state.
 #[derive(Default)]
@@ -64,8 +66,8 @@ pub fn check(call: &Call, vmids: &[Vmid], what_if: &WhatIf) -> Result<CheckCloud
     let mut visible = host.local_vms()?;
     visible.retain(|vmid| call.caller.allows(Need::Guest(*vmid)));
     let asked = chosen(call, vmids, &visible)?;
-    let survey = Survey::new(host)?;
-    let judged = judge(&survey, asked.clone(), what_if)?;
+    let scan = VmScan::new(host)?;
+    let judged = judge(&scan, asked.clone(), what_if)?;
 
     let mut users: BTreeMap<String, Vec<Vmid>> = BTreeMap::new();
     for (vmid, meta) in judged
@@ -78,8 +80,8 @@ pub fn check(call: &Call, vmids: &[Vmid], what_if: &WhatIf) -> Result<CheckCloud
         .iter()
         .filter(|vmid| asked.binary_search(vmid).is_err());
     for &vmid in others.filter(|_| judged.iter().any(|vm| vm.meta.is_some())) {
-        let config = host.listed_config(survey.reader.node, GuestKind::Vm, vmid)?;
-        let settings = config.map(|config| VmFacts::new(vmid, survey.reader.node, &config).next);
+        let config = host.listed_config(scan.reader.node, GuestKind::Vm, vmid)?;
+        let settings = config.map(|config| CloudInitVm::new(vmid, scan.reader.node, &config).next);
         let meta = settings.as_ref().and_then(id_source);
         meta.and_then(|meta| users.get_mut(meta))
             .into_iter()
@@ -99,7 +101,7 @@ pub fn check(call: &Call, vmids: &[Vmid], what_if: &WhatIf) -> Result<CheckCloud
         let told = status
             .findings
             .iter()
-            .any(|finding| finding.code == "id_shared");
+            .any(|finding| finding.is(WarningCode::IdShared));
         if let Some((meta, users)) = meta
             .and_then(|meta| users.get_key_value(&meta))
             .filter(|_| !told)
@@ -142,7 +144,7 @@ pub fn statuses(host: &Host, vmids: &[Vmid]) -> Result<Vec<CloudInitStatus>> {
     let mut local = host.local_vms()?;
     let asked: std::collections::BTreeSet<_> = vmids.iter().collect();
     local.retain(|vmid| asked.contains(vmid));
-    let judged = judge(&Survey::new(host)?, local, &WhatIf::default())?;
+    let judged = judge(&VmScan::new(host)?, local, &WhatIf::default())?;
     Ok(judged.into_iter().map(|vm| vm.status).collect())
 }
 
@@ -158,28 +160,25 @@ fn id_source(settings: &Settings) -> Option<&str> {
         .filter(|_| settings.drive().is_some() && !settings.is_template())
 }
 
-fn judge(survey: &Survey, vmids: Vec<Vmid>, what_if: &WhatIf) -> Result<Vec<Judged>> {
-    let reader = &survey.reader;
+fn judge(scan: &VmScan, vmids: Vec<Vmid>, what_if: &WhatIf) -> Result<Vec<Judged>> {
+    let reader = &scan.reader;
     let nodes: Vec<NodeName> = reader.host().members()?.nodes.into_keys().collect();
     let on = what_if.on.as_ref().filter(|on| on.node != *reader.node);
-    let snippets = |volume: &str| match on {
-        Some(on) => on.snippet(reader, volume),
-        None => reader.snippet(volume),
-    };
-    let starter = Starter {
-        node: on.map_or(reader.node, |on| &on.node),
-        dns: what_if
-            .dns
-            .as_ref()
-            .or(on.map(|on| &on.dns))
-            .unwrap_or(&reader.dns),
-        dns_is_supposed: what_if.dns.is_some(),
-        qemu_server: on.map_or(reader.qemu_server, |on| on.qemu_server),
-        snippets: &snippets,
-    };
-    survey.each(vmids, |vm| {
+    scan.each(vmids, |vm| {
         vm.next.drive()?;
-        let mut status = assess(&vm, &starter).explained();
+        let mut starting = scan.node_for(&vm);
+        if let Some(on) = on {
+            (starting.node, starting.dns, starting.qemu_server) =
+                (&on.node, &on.dns, on.qemu_server);
+            for (volume, content) in &mut starting.snippets {
+                *content = on.snippet(reader, volume);
+            }
+        }
+        if let Some(dns) = &what_if.dns {
+            (starting.dns, starting.dns_is_supposed) = (dns, true);
+        }
+
+        let mut status = assess(&vm, &starting).explained();
         match on {
             Some(on) if on.differs_in_snippets(reader, &vm.next) => status.next_id = None,
             Some(_) => {}
@@ -193,7 +192,7 @@ fn judge(survey: &Survey, vmids: Vec<Vmid>, what_if: &WhatIf) -> Result<Vec<Judg
         if on.is_some() || what_if.dns.is_some() {
             status
                 .findings
-                .retain(|finding| finding.code != "seed_lags");
+                .retain(|finding| !finding.is(WarningCode::SeedLags));
         }
         let meta = id_source(&vm.next)
             .filter(|meta| status.next_id.is_some() || Hold::owner(meta).is_some());
@@ -245,8 +244,8 @@ pub fn describe_host(call: &Call, vmids: &[Vmid]) -> Result<CloudInitHost> {
         let Some(config) = host.listed_config(&guest.node, guest.kind, vmid)? else {
             continue;
         };
-        let vm = VmFacts::new(vmid, &guest.node, &config);
-        for (_, volume) in vm.main.snippets().chain(vm.next.snippets()) {
+        let vm = CloudInitVm::new(vmid, &guest.node, &config);
+        for volume in vm.snippets() {
             if !snippets.contains_key(volume)
                 && let Ok(content) = reader.snippet(volume)
             {

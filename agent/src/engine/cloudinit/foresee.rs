@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
+use pvehatch_host::Host;
+use pvehatch_model::cloudinit::{Basis, SeedDisk};
+use pvehatch_model::error::Error;
+use pvehatch_plan::cloudinit::{CloudInitVm, foresee};
+use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::Warning;
 use pvehatch_pve::cloudinit::Settings;
 use pvehatch_pve::config::{GuestConfig, Section};
 use pvehatch_pve::{GuestKind, Vmid, VolumeId};
 
-use super::Survey;
-use crate::error::Error;
-use crate::host::Host;
-use crate::host::cloudinit::{Basis, Disk};
-use crate::plan::cloudinit::{Change, VmFacts, foresee};
+use super::VmScan;
 
 /// What it does to a VM's id if its effective settings become `after`, and the `staged` snippets
 /// are written first. Reads nothing unless a key that goes into the seed has changed.
@@ -30,8 +31,8 @@ pub fn id_warning(
     if before.differing_keys(&after).is_empty() {
         return None;
     }
-    let warning = Survey::new(host)
-        .and_then(|survey| Ok(warn(&survey, &survey.facts(vmid, config)?, &after, staged)));
+    let warning = VmScan::new(host)
+        .and_then(|scan| Ok(warn(&scan, &scan.facts(vmid, config)?, &after, staged)));
     warning.unwrap_or_else(|error| Some(undecided(&error)))
 }
 
@@ -42,7 +43,7 @@ fn after_a_break(host: &Host, vmid: Vmid) -> Option<Warning> {
         format!("VM {vmid} has booted with cloud-init before, and may get a new instance id");
     let hint = format!("before its next start, run: pvehatch cloudinit check {vmid}");
     (!matches!(record.basis, Basis::Creation))
-        .then(|| Warning::new("instance_id_changes", message).hint(hint))
+        .then(|| WarningCode::InstanceIdChanges.warning(message).hint(hint))
 }
 
 /// What new content of a snippet does to the ids of the VMs that use it, on other nodes too.
@@ -53,12 +54,12 @@ pub fn snippet_warnings(
     visible: &dyn Fn(Vmid) -> bool,
 ) -> Vec<Warning> {
     let gather = || {
-        let survey = Survey::new(host)?;
+        let scan = VmScan::new(host)?;
         let (mut warnings, mut hidden) = (Vec::new(), false);
-        let storage = survey.reader.storages.get(&volume.storage());
+        let storage = scan.reader.storages.get(&volume.storage());
         let shared = storage.is_some_and(|storage| storage.shared);
         for (vmid, guest) in host.vmlist()?.guests {
-            if guest.kind != GuestKind::Vm || !shared && guest.node != *survey.reader.node {
+            if guest.kind != GuestKind::Vm || !shared && guest.node != *scan.reader.node {
                 continue;
             }
             let Some(config) = host.listed_config(&guest.node, guest.kind, vmid)? else {
@@ -66,46 +67,46 @@ pub fn snippet_warnings(
             };
             let settings = Settings::new(vmid, config.effective().iter());
             if settings.snippets().any(|(_, used)| used == volume.as_str()) {
-                let mut vm = survey.facts(vmid, &config)?;
+                let mut vm = scan.facts(vmid, &config)?;
                 if guest.node != vm.node {
-                    vm.disk = Disk::Unreadable("its seed disk is on another node".into());
+                    vm.disk = SeedDisk::Unreadable("its seed disk is on another node".into());
                 }
-                match warn(&survey, &vm, &settings, &[(volume, new_content)]) {
+                match warn(&scan, &vm, &settings, &[(volume, new_content)]) {
                     Some(warning) if visible(vmid) => warnings.push(warning),
-                    Some(warning) => hidden |= warning.code == "instance_id_changes",
+                    Some(warning) => hidden |= warning.is(WarningCode::InstanceIdChanges),
                     None => {}
                 }
             }
         }
         let message =
             "this gives a VM outside the grant a new cloud-init instance id at its next start";
-        warnings.extend(hidden.then(|| Warning::new("instance_id_changes", message)));
+        warnings.extend(hidden.then(|| WarningCode::InstanceIdChanges.warning(message)));
         Ok(warnings)
     };
     gather().unwrap_or_else(|error| vec![undecided(&error)])
 }
 
 fn warn(
-    survey: &Survey,
-    vm: &VmFacts,
+    scan: &VmScan,
+    vm: &CloudInitVm,
     settings: &Settings,
     staged: &[(&VolumeId, &[u8])],
 ) -> Option<Warning> {
-    let snippets = |volume: &str| match staged.iter().find(|(id, _)| id.as_str() == volume) {
-        Some((_, content)) => Ok(Arc::from(*content)),
-        None => survey.reader.snippet(volume),
-    };
-    let change = Change {
-        settings,
-        snippets: &snippets,
-    };
-    survey.with_starter(|starter| foresee(vm, starter, &change))
+    let starting = scan.node_for(vm);
+    let mut changed = starting.clone();
+    for (_, volume) in settings.snippets() {
+        let new = staged.iter().find(|(id, _)| id.as_str() == volume);
+        let content = new.map_or_else(
+            || scan.reader.snippet(volume),
+            |(_, content)| Ok(Arc::from(*content)),
+        );
+        changed.snippets.insert(volume.to_owned(), content);
+    }
+    foresee(vm, &starting, settings, &changed)
 }
 
 fn undecided(error: &Error) -> Warning {
-    Warning::new(
-        "instance_id_changes",
-        "this may change a cloud-init instance id",
-    )
-    .hint(error.message())
+    WarningCode::InstanceIdChanges
+        .warning("this may change a cloud-init instance id")
+        .hint(error.message())
 }

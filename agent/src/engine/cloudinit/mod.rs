@@ -4,10 +4,10 @@ mod auto_pin;
 mod check;
 mod foresee;
 mod pin;
-mod survey;
+mod scan;
 
 pub use auto_pin::{auto_pin, endangered};
 pub use check::{OtherNode, WhatIf, check, describe_host, statuses};
 pub use foresee::{id_warning, snippet_warnings};
 pub use pin::{PinOptions, pin, release};
-pub use survey::Survey;
+pub use scan::VmScan;

@@ -1,20 +1,22 @@
 //! `cloudinit pin` and `cloudinit release`.
 
-use pvehatch_proto::v1::{Change, CloudInitPin, Report, ReportKind};
+use pvehatch_host::cloudinit::Reader;
+use pvehatch_model::cloudinit::Hold;
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_model::{Changes, Facts, Guest, Step};
+use pvehatch_plan::cloudinit::{self as plan, CloudInitVm, Pin, StartingNode, WantedDns};
+use pvehatch_plan::{Plan, guest_report};
+use pvehatch_policy::Need;
+use pvehatch_proto::v1::{Change, CloudInitPin, Report};
 use pvehatch_pve::cloudinit::Part;
 use pvehatch_pve::resolv::Dns;
 use pvehatch_pve::storage::{Content, Storage};
 use pvehatch_pve::{GuestKind, StorageId, Vmid, VolumeId};
 
-use super::Survey;
+use super::VmScan;
 use super::check::{chosen, out_of_reach};
-use crate::engine::in_parallel;
-use crate::engine::{Call, converge};
-use crate::error::{Error, Reason, Result};
-use crate::host::cloudinit::{Reader, Step};
-use crate::host::{Approved, Command, Guest, Tool};
-use crate::plan::cloudinit::{self as plan, Hold, Pin, Starter, VmFacts, WantedDns};
-use crate::policy::{self, Need};
+use crate::engine::driver::{self, Job, Subject};
+use crate::engine::{Call, in_parallel};
 
 /// Each takes a Perl process of about 130 MiB.
 pub(super) const PINS_AT_ONCE: usize = 4;
@@ -38,38 +40,44 @@ pub fn pin(call: &Call, vmids: &[Vmid], options: &PinOptions) -> Result<Vec<Clou
         )?;
     }
     if vmids.is_empty() {
-        let wanted =
-            |vm: VmFacts| (vm.next.drive().is_some() && !vm.next.is_template()).then(|| vm.vmid());
-        chosen = Survey::new(call.host())?.each(chosen, wanted)?;
+        let wanted = |vm: CloudInitVm| {
+            (vm.next.drive().is_some() && !vm.next.is_template()).then(|| vm.vmid())
+        };
+        chosen = VmScan::new(call.host())?.each(chosen, wanted)?;
     }
     Ok(in_parallel(chosen, PINS_AT_ONCE, |vmid| {
         pin_one(call, vmid, options, &|_, _| true)
     }))
 }
 
-/// A failure is in the report. A VM for which `applies` is false, when its turn has come, is left alone.
+/// A failure is in the report. A VM for which `applies` is false, once its lock is held, is left alone.
 pub(super) fn pin_one(
     call: &Call,
     vmid: Vmid,
     options: &PinOptions,
-    applies: &dyn Fn(&VmFacts, &Starter) -> bool,
+    applies: &dyn Fn(&CloudInitVm, &StartingNode) -> bool,
 ) -> CloudInitPin {
     let mut result = CloudInitPin::default();
-    let report = carry_out(call, vmid, options.dry_run, |call, survey, vm| {
-        let storage = || hold_storage(call, &survey.reader, vm, options.storage.as_ref());
-        let mut pin = survey.with_starter(|starter| match applies(vm, starter) {
-            true => plan::pin(vm, starter, &options.dns, &storage),
-            false => Ok(Pin {
+    let decide = |call: &Call, scan: &VmScan, vm: &CloudInitVm| {
+        let starting = &scan.node_for(vm);
+        let mut pin = match applies(vm, starting) {
+            true => plan::pin(
+                vm,
+                starting,
+                &options.dns,
+                hold_storage(call, &scan.reader, vm, options.storage.as_ref()),
+            )?,
+            false => Pin {
                 after: vm.next.clone(),
                 write: None,
                 instance_id: None,
                 warnings: Vec::new(),
-            }),
-        })?;
+            },
+        };
         if let Some(hold) = &pin.write {
             let nodes: Vec<_> = call.host().members()?.nodes.into_keys().collect();
             pin.warnings
-                .extend(out_of_reach(&survey.reader, &nodes, hold.volume.as_str()));
+                .extend(out_of_reach(&scan.reader, &nodes, hold.volume.as_str()));
         }
         let own = pin.after.dns(&Dns::default());
         result = CloudInitPin {
@@ -82,11 +90,12 @@ pub(super) fn pin_one(
             terraform: plan::terraform_dns(&pin.after),
         };
         Ok(pin)
-    });
+    };
+    let report = driver::carry_out(call, &mut PinJob { vmid, decide }, options.dry_run);
     let report = report.unwrap_or_else(|error| {
         let report = Report {
             error: Some(error.into()),
-            ..report_on(vmid, "")
+            ..guest_report(GuestKind::Vm, vmid, None)
         };
         if options.dry_run {
             call.planned(report)
@@ -104,84 +113,70 @@ pub(super) fn pin_one(
 }
 
 pub fn release(call: &Call, vmid: Vmid, dry_run: bool) -> Result<Report> {
-    carry_out(call, vmid, dry_run, |_, survey, vm| {
-        Ok(survey.with_starter(|starter| plan::release(vm, starter)))
-    })
+    let decide =
+        |_: &Call, scan: &VmScan, vm: &CloudInitVm| Ok(plan::release(vm, &scan.node_for(vm)));
+    driver::carry_out(call, &mut PinJob { vmid, decide }, dry_run)
 }
 
-fn report_on(vmid: Vmid, name: &str) -> Report {
-    Report {
-        kind: ReportKind::Vm.into(),
-        vmid: Some(vmid.get()),
-        name: name.to_owned(),
-        ..Report::default()
-    }
-}
-
-fn carry_out(
-    call: &Call,
+struct PinJob<F> {
     vmid: Vmid,
-    dry_run: bool,
-    mut decide: impl FnMut(&Call, &Survey, &VmFacts) -> Result<Pin>,
-) -> Result<Report> {
-    call.caller.require_guest(vmid)?;
-    let _turn = (!dry_run).then(|| call.guest_turn(vmid)).transpose()?;
-    let fresh = &call.refreshed()?;
-    let mut plan = || {
-        let guest = fresh.guest_of_kind(GuestKind::Vm, vmid)?;
-        let survey = Survey::new(call.host())?;
-        let vm = survey.facts(vmid, &guest.config)?;
+    decide: F,
+}
+
+impl<F: FnMut(&Call, &VmScan, &CloudInitVm) -> Result<Pin>> Job for PinJob<F> {
+    fn subject(&self) -> Subject<'_> {
+        Subject::Guest(self.vmid)
+    }
+
+    fn plan(&mut self, call: &Call, facts: &mut Facts) -> Result<Plan> {
+        let guest = call.guest_of_kind(GuestKind::Vm, self.vmid)?;
+        let scan = VmScan::new(call.host())?;
+        let vm = scan.facts(self.vmid, &guest.config)?;
         if vm.next.drive().is_none() {
             return Err(Error::new(
                 Reason::PreconditionFailed,
                 format!("{guest} has no cloud-init drive"),
             ));
         }
-        let pin = decide(fresh, &survey, &vm)?;
-        steps(fresh, &survey.reader, &guest, &vm, pin)
-    };
-    match dry_run {
-        true => Ok(call.planned(plan()?.0)),
-        false => Ok(call.done(converge(call.host(), plan)?)),
+        let pin = (self.decide)(call, &scan, &vm)?;
+        let plan = steps(call, &scan.reader, &guest, &vm, pin);
+        facts.guest.insert(self.vmid, Ok(Some(guest)));
+        plan
     }
 }
 
 /// The snippet is written before the config names it and removed after, so that the VM can start
 /// whenever the agent is killed.
-fn steps(
-    call: &Call,
-    reader: &Reader,
-    guest: &Guest,
-    vm: &VmFacts,
-    pin: Pin,
-) -> Result<(Report, Approved<Vec<Step>>)> {
+fn steps(call: &Call, reader: &Reader, guest: &Guest, vm: &CloudInitVm, pin: Pin) -> Result<Plan> {
     let mut report = Report {
         warnings: pin.warnings,
-        ..report_on(guest.vmid, &vm.name)
+        ..guest_report(GuestKind::Vm, guest.vmid, Some(&vm.name))
     };
-    let mut steps = Vec::new();
-    if let Some(Hold { volume, content }) = pin.write {
+    let (vmid, mut steps) = (guest.vmid, Vec::new());
+    if let Some(hold) = pin.write {
+        let volume = &hold.volume;
         let after = format!("{} in {volume}", pin.instance_id.unwrap_or_default());
         report.changes.push(Change::new("hold", None, Some(after)));
-        steps.push(Step::WriteHold(volume, content));
+        steps.push(Step::WriteHold { vmid, hold });
     }
     let keys = vm.next.differing_keys(&pin.after);
     if !keys.is_empty() {
         guest.require_unlocked()?;
-        let mut set = Command::new(Tool::Qm).arg("set").arg(guest.vmid);
+        let mut changes = Changes::new();
         for key in keys {
-            let (before, after) = (vm.next.get(key), pin.after.get(key));
-            report.changes.push(Change::new(
-                key,
-                before.map(Into::into),
-                after.map(Into::into),
-            ));
-            set = match after {
-                Some(value) => set.option(key, value),
-                None => set.option("delete", key),
-            };
+            let [before, after] = [&vm.next, &pin.after].map(|it| it.get(key).map(str::to_owned));
+            report
+                .changes
+                .push(Change::new(key, before.clone(), after.clone()));
+            changes.insert(key.to_owned(), (before, after));
         }
-        steps.push(Step::Set(set.option("digest", guest.config.digest())));
+        let (kind, digest) = (GuestKind::Vm, guest.config.digest());
+        steps.push(Step::SetConfig {
+            kind,
+            vmid,
+            digest,
+            changes,
+        });
     }
     let dropped = Hold::of(&vm.next).filter(|old| Hold::of(&pin.after) != Some(old));
     if let Some(old) = dropped.filter(|_| Hold::of(&pin.after).is_none()) {
@@ -192,18 +187,15 @@ fn steps(
         && call.caller.allows(Need::Storage(&volume.storage()))
         && reader.snippet_path(volume.as_str()).is_ok()
     {
-        steps.push(Step::RemoveHold(volume));
+        steps.push(Step::RemoveHold { vmid, volume });
     }
-    Ok((
-        report,
-        policy::cloudinit::approve(&call.caller, guest.vmid, steps)?,
-    ))
+    Ok(Plan::new(report, steps))
 }
 
 fn hold_storage(
     call: &Call,
     reader: &Reader,
-    vm: &VmFacts,
+    vm: &CloudInitVm,
     asked: Option<&StorageId>,
 ) -> Result<StorageId> {
     let (storages, node) = (&reader.storages, reader.node);

@@ -2,20 +2,18 @@
 
 use std::collections::BTreeSet;
 
+use pvehatch_host::device::Devices;
+use pvehatch_model::Guest;
+use pvehatch_model::error::{At, Result};
+use pvehatch_plan::Staged;
+use pvehatch_plan::container::{ContainerFacts, ContainerSpec, Deletion, DeviceName};
+use pvehatch_policy::{self as policy, Need};
+use pvehatch_pve::DevicePath;
 use pvehatch_pve::config::RawLine;
 use pvehatch_pve::lxc::{Account, Device, IdKind, Mount, RawDevice, RawMount};
-use pvehatch_pve::storage::Content;
-use pvehatch_pve::{DevicePath, VolumeId};
-use sha2::{Digest, Sha256};
 
+use crate::engine::look_up::script;
 use crate::engine::{Call, device};
-use crate::error::{At, Error, Reason, Result};
-use crate::host::container::Script;
-use crate::host::device::Devices;
-use crate::host::{Guest, Host};
-use crate::plan::Staged;
-use crate::plan::container::{ContainerSpec, Deletion, DeviceName, Facts};
-use crate::policy::{self, Need};
 
 /// `raw` is every raw line that the container has, or is still running with.
 pub(super) fn gather(
@@ -24,30 +22,25 @@ pub(super) fn gather(
     raw: &[RawLine],
     spec: &ContainerSpec,
     staged: &Staged,
-) -> Result<Facts> {
+) -> Result<ContainerFacts> {
     let host = call.host();
-    let mut facts = Facts::default();
+    let mut facts = ContainerFacts::default();
     gather_devices(call, guest, raw, spec, &mut facts)?;
     gather_sources(call, guest, raw, spec, &mut facts)?;
-    if spec.hookscript.is_some() || spec.delete.contains(&Deletion::Hookscript) {
-        let sections = [guest.config.main(), guest.config.pending()];
-        let attached = sections
-            .iter()
-            .filter_map(|it| it.get("hookscript")?.parse().ok());
-        for volume in attached {
-            let stays = spec.hookscript.as_ref() == Some(&volume);
-            let script = match read_script(host, &volume, staged) {
-                Err(_) if stays => None,
-                script => script.at("hookscript")?,
-            };
-            facts.scripts.extend(script.map(|it| (volume, it)));
-        }
-    }
-    let is_attached =
-        |it: &&VolumeId| guest.config.effective().get("hookscript") == Some(it.as_str());
-    if let Some(volume) = spec.hookscript.as_ref().filter(|it| !is_attached(it)) {
-        let script = hookscript(call, volume, staged).at("hookscript")?;
-        facts.scripts.extend(script.map(|it| (volume.clone(), it)));
+    if let Some(volume) = spec.hookscript() {
+        let script = match guest.config.effective().get("hookscript") == Some(volume.as_str()) {
+            true => script(host, &volume, Some(staged)).unwrap_or_default(),
+            false => {
+                let action = format_args!("use {volume} as a hookscript");
+                let granted = call
+                    .caller
+                    .require(Need::Storage(&volume.storage()), action);
+                granted
+                    .and_then(|()| script(host, &volume, Some(staged)))
+                    .at("hookscript")?
+            }
+        };
+        facts.scripts.extend(script.map(|it| (volume, it)));
     }
     let devices = spec
         .devices
@@ -76,12 +69,15 @@ pub(super) fn gather(
     Ok(facts)
 }
 
-/// Facts with these devices of a config. One that cannot be looked up counts as absent.
-pub(super) fn of_devices(devices: &Devices, paths: impl IntoIterator<Item = DevicePath>) -> Facts {
+/// ContainerFacts with these devices of a config. One that cannot be looked up counts as absent.
+pub(super) fn of_devices(
+    devices: &Devices,
+    paths: impl IntoIterator<Item = DevicePath>,
+) -> ContainerFacts {
     let found = |path| Some((devices.find(&path).ok()??, path)).map(|(found, path)| (path, found));
-    Facts {
+    ContainerFacts {
         devices: paths.into_iter().filter_map(found).collect(),
-        ..Facts::default()
+        ..ContainerFacts::default()
     }
 }
 
@@ -90,7 +86,7 @@ fn gather_devices(
     guest: &Guest,
     raw: &[RawLine],
     spec: &ContainerSpec,
-    facts: &mut Facts,
+    facts: &mut ContainerFacts,
 ) -> Result<()> {
     let devices = call.devices();
     // Only root, or a grant, can have put these names into the config.
@@ -149,7 +145,7 @@ fn gather_sources(
     guest: &Guest,
     raw: &[RawLine],
     spec: &ContainerSpec,
-    facts: &mut Facts,
+    facts: &mut ContainerFacts,
 ) -> Result<()> {
     let natives = [guest.config.main(), guest.config.pending()]
         .map(Mount::all)
@@ -171,33 +167,4 @@ fn gather_sources(
         facts.sources.insert(source.clone(), found);
     }
     Ok(())
-}
-
-/// A script that the caller names, as it is or as its manifest will store it. `None` if absent.
-pub fn hookscript(call: &Call, volume: &VolumeId, staged: &Staged) -> Result<Option<Script>> {
-    let action = format_args!("use {volume} as a hookscript");
-    call.caller
-        .require(Need::Storage(&volume.storage()), action)?;
-    read_script(call.host(), volume, staged)
-}
-
-fn read_script(host: &Host, volume: &VolumeId, staged: &Staged) -> Result<Option<Script>> {
-    let stored = match host.locate(volume, Content::Snippets) {
-        Ok((folder, name)) => host.snippet_file(&folder, name)?,
-        Err(error) if error.reason() == Reason::NotFound => None,
-        Err(error) => return Err(error),
-    };
-    let staged = staged.snippets.get(volume).map(|it| &it.content);
-    let content = staged.or(stored.as_ref().and_then(|it| it.content.as_ref()));
-    if content.is_none() && stored.is_some() {
-        let message = format!("{volume} is a link or is too large, so it cannot be approved");
-        return Err(Error::new(Reason::Forbidden, message));
-    }
-    Ok(content.map(|content| Script {
-        volume: volume.clone(),
-        sha256: hex::encode(Sha256::digest(content)),
-        executable: stored
-            .as_ref()
-            .is_some_and(|it| it.is_executable() && it.content.as_ref() == Some(content)),
-    }))
 }

@@ -1,183 +1,204 @@
 //! A manifest's containers.
 
 mod facts;
-mod restart;
 
-use std::sync::Arc;
-
+use pvehatch_host::Host;
+use pvehatch_model::container::{RawEdit, SourceState};
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_model::{Facts, Guest, Step};
+use pvehatch_plan::container::{self as planner, ContainerFacts, ContainerSpec};
+use pvehatch_plan::{Manifest, Plan, Staged, reminder};
+use pvehatch_policy::Undo;
 use pvehatch_proto::v1::{self, Report, Warning};
+use pvehatch_pve::config::Section;
 use pvehatch_pve::lxc::{IdKind, RawDevice};
 use pvehatch_pve::{GuestKind, Vmid};
 
-pub use self::facts::hookscript;
-use super::{Agent, Call, converge, power};
-use crate::error::{Error, Reason, Result};
-use crate::host::container::{RawEdit, SourceState, Step};
-use crate::host::{Approved, Guest, Host, Perform};
-use crate::plan::container::{self as planner, Base, ContainerSpec, Facts, Plan, Resource};
-use crate::plan::power::restart_change;
-use crate::plan::{Manifest, Staged};
-use crate::policy::container::{self as policy, Undoable};
+use super::driver::{self, Job, Subject};
+use super::{Call, restart};
 
-/// One look at a container, and what follows from it.
-struct Survey {
+/// One look at a container.
+struct ContainerState {
     guest: Guest,
-    facts: Facts,
-    plan: Plan,
+    facts: ContainerFacts,
     /// What the agent has done to the raw lines since the container started.
     waiting: RawEdit,
 }
 
-impl Survey {
-    fn take(call: &Call, vmid: Vmid, spec: &ContainerSpec, staged: &Staged) -> Result<Self> {
-        let guest = call.guest_of_kind(GuestKind::Container, vmid)?;
-        let waiting = call.host().waiting_raw_edit(vmid)?;
-        let raw = [guest.config.main().raw(), &waiting.removed].concat();
-        let facts = facts::gather(call, &guest, &raw, spec, staged)?;
-        let plan = planner::plan(&guest, &Base::next(&guest), spec, &facts)?;
-        Ok(Self {
-            guest,
-            facts,
-            plan,
-            waiting,
-        })
+pub(super) struct ContainerJob<'a> {
+    vmid: Vmid,
+    spec: &'a ContainerSpec,
+    staged: &'a Staged,
+    may_restart: bool,
+    last: Option<ContainerState>,
+    /// From the first plan of an apply: what takes it back, and the mounts that it changes.
+    begun: Option<(Undo, Vec<Vec<String>>)>,
+}
+
+impl<'a> ContainerJob<'a> {
+    pub fn new(
+        vmid: Vmid,
+        spec: &'a ContainerSpec,
+        manifest: &Manifest,
+        staged: &'a Staged,
+    ) -> Self {
+        Self {
+            vmid,
+            spec,
+            staged,
+            may_restart: manifest.restart,
+            last: None,
+            begun: None,
+        }
     }
 
-    fn approved(&self, call: &Call) -> Result<(Report, Approved<Vec<Step>>)> {
-        let (host, guest) = (call.host(), &self.guest);
-        let steps = policy::approve(&call.caller, guest, &self.plan, &self.facts)?;
-        if !steps.is_empty() {
-            guest.require_unlocked()?;
+    pub fn preview(mut self, call: &Call) -> Result<Report> {
+        let mut report = driver::preview(call, &mut self)?;
+        self.remind(call, &mut report)?;
+        if self.may_restart {
+            restart::foresee(call, self.vmid, &mut report)?;
         }
-        let running = !steps.is_empty() && host.is_running(guest.kind(), guest.vmid)?;
-        let version = if running {
-            host.container_version()?
-        } else {
-            None
-        };
-        Ok((self.plan.report(guest, running, version), steps))
+        Ok(report)
     }
 
     /// The plan against what the container is running with, if that is not its config.
-    fn since_start(&self, call: &Call, spec: &ContainerSpec) -> Result<Option<Plan>> {
-        let guest = &self.guest;
-        let nothing_waits = guest.config.pending().is_empty() && self.waiting.is_empty();
+    fn since_start(&self, call: &Call, state: &ContainerState) -> Result<Option<(Section, Plan)>> {
+        let ContainerState {
+            guest,
+            facts,
+            waiting,
+        } = state;
+        let nothing_waits = guest.config.pending().is_empty() && waiting.is_empty();
         if nothing_waits || !call.host().is_running(guest.kind(), guest.vmid)? {
             return Ok(None);
         }
-        let base = Base::in_force(guest, &self.waiting);
-        Ok(planner::plan(guest, &base, spec, &self.facts).ok())
+        let mut base = guest.config.main().clone();
+        *base.raw_mut() = waiting.undone(base.raw());
+        let plan = planner::plan(guest, base.clone(), self.spec, facts);
+        Ok(plan.ok().map(|plan| (base, plan)))
     }
 
-    /// Whether some of what the manifest names has been written, and waits for a restart.
-    fn is_waiting(&self, call: &Call, spec: &ContainerSpec) -> Result<bool> {
-        let Some(Plan { mut edit, .. }) = self.since_start(call, spec)? else {
-            return Ok(false);
-        };
-        edit.raw
-            .added
-            .retain(|line| self.waiting.added.contains(line));
-        edit.raw
-            .removed
-            .retain(|line| self.waiting.removed.contains(line));
-        Ok(edit.is_waiting(&self.guest))
-    }
-
-    /// What to put back if the container fails: with this apply, what earlier ones left pending.
-    fn undoable(&self, call: &Call, spec: &ContainerSpec) -> Result<Undoable> {
-        let check = |plan: &Plan| policy::undoable(&call.caller, &self.guest, plan, &self.facts);
-        // What the owner left pending, and the grant does not cover, is never taken back.
-        let whole = self
-            .since_start(call, spec)?
-            .and_then(|plan| check(&plan).ok());
-        whole.map_or_else(|| check(&self.plan), Ok)
-    }
-}
-
-/// Checks and authorises, and changes nothing.
-pub fn plan(
-    call: &Call,
-    vmid: Vmid,
-    spec: &ContainerSpec,
-    manifest: &Manifest,
-    staged: &Staged,
-) -> Result<Report> {
-    let survey = Survey::take(call, vmid, spec, staged)?;
-    let (mut report, _) = survey.approved(call)?;
-    let is_waiting = survey.is_waiting(call, spec)?;
-    let will_wait = report.changes.iter().any(|it| it.needs_restart);
-    if manifest.restart && (is_waiting || will_wait) {
-        power::check_restart(call, &survey.guest)?;
-        restarted(&mut report);
-    } else if is_waiting && !will_wait {
-        report.warnings.push(restart::reminder(&survey.guest));
-    }
-    Ok(report)
-}
-
-/// Runs in the guest's turn, if the plan had changes. The caller concludes and audits the report.
-pub fn apply(
-    call: &Call,
-    vmid: Vmid,
-    spec: &ContainerSpec,
-    manifest: &Manifest,
-    staged: &Staged,
-) -> Result<Report> {
-    let first = Survey::take(call, vmid, spec, staged)?;
-    let undoable = first.undoable(call, spec)?;
-    let mut report = converge(call.host(), || {
-        Survey::take(call, vmid, spec, staged)?.approved(call)
-    })?;
-    let finish = |report: &mut Report| {
-        let last = Survey::take(call, vmid, spec, staged)?;
-        if let Some(error) = swapped_source(&first.plan, &last.facts) {
-            restart::put_back(call, vmid, &undoable)?;
-            return Err(error);
-        }
-        restart::mark_pending(report, &last.guest);
-        let waits = report.changes.iter().any(|it| it.needs_restart);
-        if !waits && !last.is_waiting(call, spec)? {
+    /// Warns if some of what the manifest names was written earlier, and waits for a restart.
+    fn remind(&self, call: &Call, report: &mut Report) -> Result<()> {
+        let Some(state) = self.last.as_ref().filter(|_| !pvehatch_plan::waits(report)) else {
             return Ok(());
-        }
-        if manifest.restart {
-            restart::restart(&call.refreshed()?, &last.guest, &undoable)?;
-            restarted(report);
-        } else if !waits {
-            report.warnings.push(restart::reminder(&last.guest));
+        };
+        let is_written = |step: &Step| match step {
+            Step::SetConfig { changes, .. } => {
+                changes.keys().any(|key| state.guest.config.is_pending(key))
+            }
+            Step::EditRaw { edit, .. } => {
+                edit.added
+                    .iter()
+                    .any(|line| state.waiting.added.contains(line))
+                    || edit
+                        .removed
+                        .iter()
+                        .any(|line| state.waiting.removed.contains(line))
+            }
+            _ => false,
+        };
+        if self
+            .since_start(call, state)?
+            .is_some_and(|(_, plan)| plan.steps.iter().any(is_written))
+        {
+            report
+                .warnings
+                .push(reminder(GuestKind::Container, self.vmid));
         }
         Ok(())
-    };
-    if report.error.is_none() {
-        report.error = finish(&mut report).err().map(Into::into);
     }
-    Ok(report)
-}
 
-fn restarted(report: &mut Report) {
-    report
-        .changes
-        .iter_mut()
-        .for_each(|it| it.needs_restart = false);
-    report.changes.push(restart_change());
-}
-
-/// Proxmox would refuse to start with such a source, so it is better not left in the config.
-fn swapped_source(plan: &Plan, facts: &Facts) -> Option<Error> {
-    plan.claims.iter().find_map(|claim| {
-        let (Resource::Bind(source) | Resource::RawBind(source)) = &claim.resource else {
-            return None;
-        };
-        let SourceState::Link(part) = &facts.sources.get(source)?.state else {
-            return None;
-        };
-        let message = format!("{part} has become a symbolic link, so the change was taken back");
-        Some(
-            claim
-                .field
+    /// Proxmox would refuse to start with such a source, so it is better not left in the config.
+    fn swapped_source(&self, facts: &ContainerFacts, changed: &[Vec<String>]) -> Option<Error> {
+        self.spec.mounts.iter().find_map(|mount| {
+            let field = changed
                 .iter()
-                .rfold(Error::new(Reason::Forbidden, message), Error::at),
-        )
-    })
+                .find(|it| **it == ["mounts".to_owned(), mount.key.to_string()])?;
+            let SourceState::Link(part) = &facts.sources.get(mount.source.as_ref()?)?.state else {
+                return None;
+            };
+            let message =
+                format!("{part} has become a symbolic link, so the change was taken back");
+            Some(Error::new(Reason::Forbidden, message).at_path(field))
+        })
+    }
+}
+
+impl Job for ContainerJob<'_> {
+    fn subject(&self) -> Subject<'_> {
+        Subject::Guest(self.vmid)
+    }
+
+    fn staged(&self) -> Option<&Staged> {
+        Some(self.staged)
+    }
+
+    fn plan(&mut self, call: &Call, known: &mut Facts) -> Result<Plan> {
+        let guest = call.guest_of_kind(GuestKind::Container, self.vmid)?;
+        let waiting = call.host().waiting_raw_edit(self.vmid)?;
+        let raw = [guest.config.main().raw(), &waiting.removed].concat();
+        let facts = facts::gather(call, &guest, &raw, self.spec, self.staged)?;
+        let plan = planner::plan(&guest, guest.config.effective(), self.spec, &facts);
+        if plan.as_ref().is_ok_and(|it| !it.steps.is_empty()) {
+            known.guest.insert(self.vmid, Ok(Some(guest.clone())));
+            known.device.extend(
+                facts
+                    .devices
+                    .iter()
+                    .map(|(path, it)| (path.clone(), Ok(Some(it.clone())))),
+            );
+        }
+        self.last = Some(ContainerState {
+            guest,
+            facts,
+            waiting,
+        });
+        plan
+    }
+
+    fn review(&mut self, call: &Call, _: &Facts, plan: &mut Plan) -> Result<()> {
+        let Some(state @ ContainerState { guest, .. }) = &self.last else {
+            return Ok(());
+        };
+        if !plan.steps.is_empty() {
+            guest.require_unlocked()?;
+            if call.host().is_running(guest.kind(), guest.vmid)? {
+                plan.foresee_restart(guest, call.host().container_version()?);
+            }
+        }
+        if call.caller.is_changing() && self.begun.is_none() {
+            // What earlier applies left pending is taken back too, if the grant covers it.
+            let whole = self.since_start(call, state)?;
+            let whole = whole.and_then(|(base, plan)| {
+                restart::undo(call, guest, Some(base), &plan, self.staged).ok()
+            });
+            let undo =
+                whole.map_or_else(|| restart::undo(call, guest, None, plan, self.staged), Ok)?;
+            let changed = plan.report.changes.iter().map(|it| it.field.clone());
+            self.begun = Some((undo, changed.collect()));
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, call: &Call, report: &mut Report) -> Result<()> {
+        let (Some(last), Some((undo, changed))) = (&self.last, &self.begun) else {
+            return Ok(());
+        };
+        if let Some(error) = self.swapped_source(&last.facts, changed) {
+            restart::put_back(call, self.vmid, undo)?;
+            return Err(error);
+        }
+        if report.error.is_some() {
+            return Ok(());
+        }
+        restart::mark_pending(report, &last.guest);
+        self.remind(call, report)?;
+        match self.may_restart {
+            true => restart::restart(call, &last.guest, Some(undo), report),
+            false => Ok(()),
+        }
+    }
 }
 
 pub fn export(call: &Call, guest: &Guest) -> Result<(v1::Container, Vec<Warning>)> {
@@ -200,14 +221,7 @@ pub fn raw_device_problems(host: &Host, guest: &Guest) -> Result<Vec<Warning>> {
     ))
 }
 
-fn raw_device_facts(host: &Host, guest: &Guest) -> Facts {
+fn raw_device_facts(host: &Host, guest: &Guest) -> ContainerFacts {
     let raw = RawDevice::all(guest.config.main().raw());
     facts::of_devices(&host.devices(), raw.into_iter().map(|it| it.path))
-}
-
-/// Performs the change of a `pvehatchd helper`.
-pub fn help(agent: &Arc<Agent>, change: impl Perform<Output = ()>) -> Result<()> {
-    agent
-        .host
-        .perform(policy::approve_for_owner(&agent.policy.owner(), change)?)
 }

@@ -1,18 +1,18 @@
 //! Listing what a caller may see of the storages.
 
-use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 
+use pvehatch_host::image::StoredImage;
+use pvehatch_host::storage::Folder;
 use pvehatch_image::Format;
+use pvehatch_model::error::Result;
+use pvehatch_policy::Need;
+use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::{self, ImageFormat, ImageSource, ListImagesResponse, Warning};
 use pvehatch_pve::StorageId;
 use pvehatch_pve::storage::Content;
 
 use crate::engine::Call;
-use crate::error::Result;
-use crate::host::image::StoredImage;
-use crate::host::storage::Folder;
-use crate::policy::{self, Need};
 
 pub fn list(call: &Call, only: Option<&StorageId>) -> Result<ListImagesResponse> {
     let node = call.host().node()?;
@@ -43,7 +43,7 @@ pub(in crate::engine) fn each_folder(
     let host = call.host();
     let mut visit = |id: &StorageId| visit(&host.storage_folder(id, content)?);
     if let Some(id) = only {
-        policy::image::require_storage(&call.caller, id)?;
+        call.caller.require_storage(id)?;
         return visit(id).map(|()| Vec::new());
     }
     let storages = host.storages()?;
@@ -53,23 +53,25 @@ pub(in crate::engine) fn each_folder(
             storage.path().is_some() && call.caller.allows(Need::Storage(&storage.id))
         })
         .filter_map(|storage| visit(&storage.id).err())
-        .map(|error| Warning::new("storage_unreadable", error.message()))
+        .map(|error| WarningCode::StorageUnreadable.warning(error.message()))
         .collect())
 }
 
-pub(in crate::engine) fn modify_time(file: &Metadata) -> Option<prost_types::Timestamp> {
-    let time = jiff::Timestamp::try_from(file.modified().ok()?).ok()?;
+pub(in crate::engine) fn modify_time(
+    time: Option<std::time::SystemTime>,
+) -> Option<prost_types::Timestamp> {
+    let time = jiff::Timestamp::try_from(time?).ok()?;
     Some(pvehatch_proto::time::to_wire(time))
 }
 
 fn describe(
     StoredImage {
-        place,
+        image_file,
         metadata,
         record,
     }: StoredImage,
 ) -> v1::StoredImage {
-    let format = match place.format {
+    let format = match image_file.format {
         Format::Raw => ImageFormat::Raw,
         Format::Qcow2 => ImageFormat::Qcow2,
         Format::Vmdk => ImageFormat::Vmdk,
@@ -85,12 +87,12 @@ fn describe(
         }
     }
     v1::StoredImage {
-        volume: place.volume.to_string(),
+        volume: image_file.volume.to_string(),
         format: format.into(),
         size: metadata.len(),
         used_size: metadata.blocks() * 512,
         virtual_size: record.map(|record| record.virtual_size),
-        modify_time: modify_time(&metadata),
+        modify_time: modify_time(metadata.modified().ok()),
         sources,
         ..v1::StoredImage::default()
     }

@@ -1,36 +1,36 @@
 //! Storing, listing and removing images.
 
 mod list;
-mod survey;
+mod state;
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use pvehatch_host::image::{
+    Download, ImageFile, Publish, Published, Reuse, Room, Sender, StoredImage, Transfer, Upload,
+};
+use pvehatch_model::Step;
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_plan::image::{self, ImageSpec, Provenance};
+use pvehatch_plan::{Staged, StagedImage};
+use pvehatch_policy::Approved;
 use pvehatch_proto::v1::{Change, ImageSource, Report, Warning};
 use pvehatch_pve::VolumeId;
-use pvehatch_pve::storage::Content;
 
 pub use self::list::list;
 pub(super) use self::list::{each_folder, modify_time};
-use self::survey::{Survey, Way, fetcher, max_size, survey};
-use super::Call;
-use crate::error::{Error, Reason, Result};
-use crate::host::image::{
-    Download, Place, Publish, Published, Remove, Reuse, Room, Sender, StoredImage, Target, Upload,
-};
-use crate::plan::image::{self, ImageSpec, Provenance};
-use crate::plan::{Staged, StagedImage};
-use crate::policy::image::{approve, require_storage};
+use self::state::{ImageState, Way, examine, fetcher, max_size};
+use super::{Call, driver};
 
 /// How often a transfer reports its progress, and checks that it may go on.
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
-/// A download is part of an apply that has begun, so it waits for a place instead of failing.
-const DOWNLOAD_QUEUE_PATIENCE: Duration = Duration::from_secs(60 * 60);
+/// A download is part of an apply that has begun, so it waits for a permit instead of failing.
+const DOWNLOAD_QUEUE_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 
 /// Checks and authorises, changes nothing, and stages what the file will be.
 pub fn plan(call: &Call, key: &str, spec: &ImageSpec, staged: &mut Staged) -> Result<Report> {
-    let survey = survey(call, spec)?;
-    let volume = &survey.place.volume;
+    let state = examine(call, spec)?;
+    let volume = &state.image_file.volume;
     if let Some((other, _)) = staged
         .images
         .iter()
@@ -40,11 +40,11 @@ pub fn plan(call: &Call, key: &str, spec: &ImageSpec, staged: &mut Staged) -> Re
             "images {other} and {key} would both be {volume}"
         )));
     }
-    let (report, image) = match (&survey.way, &survey.present) {
+    let (report, image) = match (&state.way, &state.present) {
         (Way::Stored, Some(image)) => (image::report(key, volume), stored(image)),
         (way, present) => {
-            let mut report = spec.storing(key, volume, present.as_ref());
-            report.warnings.extend(survey.warnings());
+            let mut report = spec.storing(key, volume, present.as_ref().map(StoredImage::summary));
+            report.warnings.extend(state.warnings());
             report.needs_upload =
                 matches!((way, &spec.from), (Way::Transfer, Provenance::Local(_)));
             let image = StagedImage {
@@ -61,24 +61,29 @@ pub fn plan(call: &Call, key: &str, spec: &ImageSpec, staged: &mut Staged) -> Re
 
 /// Stores the file unless it is there, and stages it.
 pub fn apply(call: &Call, key: &str, spec: &ImageSpec, staged: &mut Staged) -> Result<Report> {
-    let _turn = call.turn(format_args!("image {}:{}", spec.storage, spec.stem))?;
-    let before = survey(call, spec)?;
-    let volume = &before.place.volume;
+    let _lock = call.lock(format_args!("image {}:{}", spec.storage, spec.stem))?;
+    let before = examine(call, spec)?;
+    let volume = &before.image_file.volume;
     let mut report = image::report(key, volume);
     if let Some(sha256) = make_ready(call, spec, &before)? {
         let publish = Publish {
-            place: before.place.clone(),
+            image_file: before.image_file.clone(),
             sha256,
             replace: spec.replace,
         };
-        match call
-            .host()
-            .perform(approve(&call.refreshed()?.caller, publish)?)?
-        {
+        match publish.run(call.host(), &approve(call, volume)?)? {
             Published::Same => {}
             Published::Refused => return Err(image::name_is_taken(volume)),
             Published::Stored(warnings) => {
-                report = spec.storing(key, volume, before.present.as_ref());
+                report = spec.storing(
+                    key,
+                    volume,
+                    before.present.as_ref().map(StoredImage::summary),
+                );
+                #[expect(
+                    clippy::disallowed_methods,
+                    reason = "the record on disk holds the code as text"
+                )]
                 let warning = |(code, message): (String, String)| Warning::new(&code, message);
                 report.warnings = warnings
                     .into_iter()
@@ -88,7 +93,7 @@ pub fn apply(call: &Call, key: &str, spec: &ImageSpec, staged: &mut Staged) -> R
             }
         }
     }
-    match call.host().image(&before.place)? {
+    match call.host().image(&before.image_file)? {
         Some(image) if image.record.is_some() => {
             staged.images.insert(key.to_owned(), stored(&image));
         }
@@ -102,31 +107,31 @@ pub fn apply(call: &Call, key: &str, spec: &ImageSpec, staged: &mut Staged) -> R
 }
 
 /// Gets the file ready to be published, and gives its source's SHA-256. `None` if it is stored.
-fn make_ready(call: &Call, spec: &ImageSpec, survey: &Survey) -> Result<Option<String>> {
+fn make_ready(call: &Call, spec: &ImageSpec, state: &ImageState) -> Result<Option<String>> {
     let host = call.host();
-    let source = match (&survey.way, &spec.from) {
+    let source = match (&state.way, &spec.from) {
         (Way::Stored, _) => return Ok(None),
         (Way::Ready(source), _) => source.clone(),
         (Way::Reuse(from, source), _) => {
             let reuse = Reuse {
                 from: from.clone(),
-                to: survey.place.clone(),
+                to: state.image_file.clone(),
                 source: source.clone(),
-                room: Room::new(host, &survey.place, &call.agent.settings.images),
+                room: Room::new(host, &state.image_file, &call.agent.settings.images),
             };
-            host.perform(approve(&call.caller, reuse)?)?;
+            reuse.run(host, &approve(call, &state.image_file.volume)?)?;
             source.clone()
         }
         (Way::Transfer, Provenance::Url(link)) => {
-            let _place = call.agent.uploads.take_within(DOWNLOAD_QUEUE_PATIENCE)?;
-            let watcher = watcher(call, &survey.place);
+            let _permit = call.agent.uploads.take_within(DOWNLOAD_QUEUE_TIMEOUT)?;
+            let watcher = watcher(call, &state.image_file);
             let download = Download {
-                target: target(call, spec, survey, &watcher),
+                transfer: transfer(call, spec, state, &watcher),
                 link,
                 address_id: spec.address_id().unwrap_or_default(),
                 fetcher: fetcher(call),
             };
-            host.perform(approve(&call.caller, download)?)?
+            download.run(host, &approve(call, &state.image_file.volume)?)?
         }
         (Way::Transfer, Provenance::Local(file)) => {
             let message = format!(
@@ -144,63 +149,76 @@ pub fn upload(call: &Call, spec: &ImageSpec, sender: &dyn Sender) -> Result<Imag
     let Provenance::Local(file) = &spec.from else {
         return Err(Error::invalid("only an image with `file` can be uploaded"));
     };
-    require_storage(&call.caller, &spec.storage)?;
-    let _turn = call.turn(format_args!("image {}:{}", spec.storage, spec.stem))?;
-    let _place = call.agent.uploads.take()?;
-    let survey = survey(call, spec)?;
-    let watcher = watcher(call, &survey.place);
+    call.caller.require_storage(&spec.storage)?;
+    let _lock = call.lock(format_args!("image {}:{}", spec.storage, spec.stem))?;
+    let _permit = call.agent.uploads.take()?;
+    let state = examine(call, spec)?;
+    let watcher = watcher(call, &state.image_file);
     let upload = Upload {
-        target: target(call, spec, &survey, &watcher),
+        transfer: transfer(call, spec, &state, &watcher),
         size: file.size,
         sender,
     };
-    call.host()
-        .perform(approve(&call.refreshed()?.caller, upload)?)
+    upload.run(call.host(), &approve(call, &state.image_file.volume)?)
 }
 
 pub fn remove(call: &Call, volume: &VolumeId, dry_run: bool) -> Result<Report> {
-    let place = locate(call, volume)?;
-    let mut report = image::report(place.file_name(), volume);
-    let stem = pvehatch_image::stem(place.file_name());
-    let turn = || call.turn(format_args!("image {}:{stem}", volume.storage()));
-    let _turn = (!dry_run).then(turn).transpose()?;
-    let before = call.host().image(&place)?.as_ref().map(image::summary);
+    let image_file = locate(call, volume)?;
+    let mut report = image::report(image_file.file_name(), volume);
+    let stem = pvehatch_image::stem(image_file.file_name());
+    let lock = || call.lock(format_args!("image {}:{stem}", volume.storage()));
+    let _lock = (!dry_run).then(lock).transpose()?;
+    let before = call
+        .host()
+        .image(&image_file)?
+        .as_ref()
+        .map(StoredImage::summary);
     report
         .changes
         .extend(before.map(|before| Change::new("content", Some(before), None)));
     if dry_run {
         return Ok(call.planned(report));
     }
-    call.host()
-        .perform(approve(&call.refreshed()?.caller, Remove(place))?)?;
+    call.refreshed()?.perform(Step::RemoveImage {
+        volume: volume.clone(),
+    })?;
     Ok(call.done(report))
 }
 
 /// A stored image that the caller may import a disk from, and that is safe to hand to `qm`.
 pub fn import_source(call: &Call, volume: &VolumeId) -> Result<StagedImage> {
-    let place = locate(call, volume)?;
-    let Some(image) = call.host().image(&place)? else {
+    let image_file = locate(call, volume)?;
+    let Some(image) = call.host().image(&image_file)? else {
         let message = format!("there is no image {volume} on node {}", call.host().node()?);
         return Err(Error::new(Reason::NotFound, message)
             .hint("`pvehatch image list` shows the images that each node has"));
     };
     let mut source = stored(&image);
     if image.record.is_none() {
-        source.virtual_size = Some(call.host().vet_image(&place)?.virtual_size);
+        source.virtual_size = Some(call.host().vet_image(&image_file)?.virtual_size);
     }
     Ok(source)
 }
 
-fn locate(call: &Call, volume: &VolumeId) -> Result<Place> {
-    require_storage(&call.caller, &volume.storage())?;
-    let (folder, file) = call.host().locate(volume, Content::Import)?;
-    Place::new(&folder, file)
+/// Under the grant as it is now, however long the call has waited.
+fn approve(call: &Call, volume: &VolumeId) -> Result<Approved> {
+    driver::approve(
+        &call.refreshed()?,
+        &[Step::StoreImage {
+            volume: volume.clone(),
+        }],
+    )
+}
+
+fn locate(call: &Call, volume: &VolumeId) -> Result<ImageFile> {
+    call.caller.require_storage(&volume.storage())?;
+    call.host().image_file(volume)
 }
 
 fn stored(image: &StoredImage) -> StagedImage {
     let record = image.record.as_ref();
     StagedImage {
-        volume: image.place.volume.clone(),
+        volume: image.image_file.volume.clone(),
         virtual_size: record.map(|record| record.virtual_size),
         content_id: record
             .and_then(|record| record.content_id())
@@ -208,25 +226,25 @@ fn stored(image: &StoredImage) -> StagedImage {
     }
 }
 
-fn target<'a>(
+fn transfer<'a>(
     call: &Call,
     spec: &ImageSpec,
-    survey: &Survey,
-    watcher: crate::host::image::Watcher<'a>,
-) -> Target<'a> {
+    state: &ImageState,
+    watcher: pvehatch_host::image::Watcher<'a>,
+) -> Transfer<'a> {
     let settings = &call.agent.settings.images;
-    Target {
-        place: survey.place.clone(),
+    Transfer {
+        image_file: state.image_file.clone(),
         label: spec.label(),
-        checksum: survey.checksum.clone(),
+        checksum: state.checksum.clone(),
         max_size: max_size(call, spec),
-        room: Room::new(call.host(), &survey.place, settings),
+        room: Room::new(call.host(), &state.image_file, settings),
         watcher,
     }
 }
 
 /// A transfer can resume, so it gives way to a revocation and to a daemon that is stopping.
-fn watcher(call: &Call, place: &Place) -> impl Fn(&str, u64, Option<u64>) -> Result<()> {
+fn watcher(call: &Call, image_file: &ImageFile) -> impl Fn(&str, u64, Option<u64>) -> Result<()> {
     let last = Cell::new(None::<Instant>);
     move |step, done, total| {
         let is_due = last
@@ -236,13 +254,17 @@ fn watcher(call: &Call, place: &Place) -> impl Fn(&str, u64, Option<u64>) -> Res
             return Ok(());
         }
         last.set(Some(Instant::now()));
-        call.progress(format_args!("{step} {}", place.file_name()), done, total);
+        call.progress(
+            format_args!("{step} {}", image_file.file_name()),
+            done,
+            total,
+        );
         if call.agent.stopping.is_cancelled() {
-            let message = format!("the agent stopped while {step} {}", place.file_name());
+            let message = format!("the agent stopped while {step} {}", image_file.file_name());
             return Err(Error::new(Reason::Unavailable, message));
         }
         match call.refreshed() {
-            Ok(call) => require_storage(&call.caller, &place.volume.storage()),
+            Ok(call) => call.caller.require_storage(&image_file.volume.storage()),
             // pve-cluster is restarting. The grant is read once more before the image appears.
             Err(error) if error.reason() == Reason::Unavailable => Ok(()),
             Err(error) => Err(error),

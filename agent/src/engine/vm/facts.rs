@@ -2,6 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use pvehatch_host::random;
+use pvehatch_model::error::{At, Error, Reason, Result};
+use pvehatch_model::snippet::file_name;
+use pvehatch_model::{Facts, Guest};
+use pvehatch_plan::vm::{ImageRef, VmFacts, VmPlan, VmSpec};
+use pvehatch_plan::{self as plan, Manifest, Staged, StagedImage};
+use pvehatch_policy::{self as policy, Need};
 use pvehatch_proto::v1;
 use pvehatch_pve::config::Section;
 use pvehatch_pve::qemu::{Drive, ImportMark, drives};
@@ -9,27 +16,22 @@ use pvehatch_pve::resolv::Dns;
 use pvehatch_pve::storage::Content;
 use pvehatch_pve::{GuestKind, Slot, Vmid, VolumeId};
 
+use crate::engine::look_up::script;
 use crate::engine::{Call, image};
-use crate::error::{At, Error, Reason, Result};
-use crate::host::{Guest, random};
-use crate::plan::snippet::file_name;
-use crate::plan::vm::{Facts, ImageRef, Plan, VmSpec};
-use crate::plan::{self, Manifest, Staged, StagedImage};
-use crate::policy::{self, Need};
 
 /// How many clones of clones one manifest may make. Each plans all of its sources anew.
 const LONGEST_CHAIN: usize = 8;
 
 /// One VM of one call.
 #[derive(Clone, Copy)]
-pub struct Subject<'a> {
+pub struct WantedVm<'a> {
     pub call: &'a Call,
     pub vmid: Vmid,
     pub spec: &'a VmSpec,
     pub staged: &'a Staged,
 }
 
-impl Subject<'_> {
+impl WantedVm<'_> {
     /// `None` if the VM is yet to be created here.
     pub fn guest(&self) -> Result<Option<Guest>> {
         let (host, vmid) = (self.call.host(), self.vmid);
@@ -65,7 +67,12 @@ impl Subject<'_> {
         }
     }
 
-    pub fn plan(&self, guest: Option<&Guest>, ahead: Option<&Manifest>) -> Result<Plan> {
+    pub fn plan(
+        &self,
+        guest: Option<&Guest>,
+        ahead: Option<&Manifest>,
+        known: &mut Facts,
+    ) -> Result<VmPlan> {
         let (host, spec) = (self.call.host(), self.spec);
         let config = guest.map(|guest| &guest.config);
         let mut images = BTreeMap::new();
@@ -77,11 +84,13 @@ impl Subject<'_> {
             images.insert(slot, found.at("image").at(slot).at("disks")?);
         }
         let source = spec.clone_source().filter(|_| guest.is_none());
-        let source = source.map(|source| self.source(source, ahead));
+        let source = source.map(|source| self.source(source, ahead, known));
         let ignition_stored = match (&spec.ignition, config) {
             (Some(wanted), Some(config)) => {
                 String::from_utf8_lossy(config.bytes()).contains(&wanted.file_name(self.vmid))
-                    && host.holds_ignition(self.vmid, wanted).at("ignition")?
+                    && host
+                        .holds_ignition(self.vmid, wanted.storage.as_ref(), &wanted.content)
+                        .at("ignition")?
             }
             _ => false,
         };
@@ -94,16 +103,24 @@ impl Subject<'_> {
             _ => Vec::new(),
         };
         let snippets = self.staged.snippets.keys();
-        let facts = Facts {
+        let snippets =
+            BTreeMap::from_iter(snippets.map(|id| (file_name(id).to_owned(), id.clone())));
+        // Policy refuses one that is not granted or cannot be read, and says why.
+        let hookscript = spec
+            .value("hookscript")
+            .and_then(|it| snippets.get(it).cloned().or(it.parse().ok()));
+        let hookscript =
+            hookscript.filter(|id| self.call.caller.allows(Need::Storage(&id.storage())));
+        let found = |id: VolumeId| Some((id.clone(), script(host, &id, Some(self.staged)).ok()??));
+        let facts = VmFacts {
             vmid: self.vmid,
             config,
             source: source.transpose().at("clone").at("create")?,
             running: guest.is_some() && host.is_running(GuestKind::Vm, self.vmid)?,
             images,
             unconverted,
-            snippets: snippets
-                .map(|id| (file_name(id).to_owned(), id.clone()))
-                .collect(),
+            snippets,
+            scripts: hookscript.and_then(found).into_iter().collect(),
             dns: Dns::from_resolv_conf(&resolv_conf.unwrap_or_default()),
             ignition_stored,
             nonce: random()?,
@@ -166,7 +183,7 @@ impl Subject<'_> {
             ))
             .hint("store the file with `pvehatch image put`"));
         }
-        policy::vm::require_owner(caller, &volume, true, &action)?;
+        policy::volume::require_owner(caller, &volume, true, &action)?;
         let owner = volume
             .owner
             .map(|owner| host.find_guest(owner))
@@ -192,13 +209,15 @@ impl Subject<'_> {
     }
 
     /// The settings that a clone of `source` would get.
-    fn source(&self, source: Vmid, ahead: Option<&Manifest>) -> Result<Section> {
+    fn source(&self, source: Vmid, ahead: Option<&Manifest>, known: &mut Facts) -> Result<Section> {
         let action = format_args!("clone guest {source}");
         self.call.caller.require(Need::Guest(source), action)?;
         let Some((manifest, spec)) = ahead.and_then(|m| Some((m, m.vms.get(&source)?))) else {
             let guest = self.call.guest_of_kind(GuestKind::Vm, source)?;
             guest.require_unlocked()?;
-            return Ok(guest.config.main().clone());
+            let settings = guest.config.main().clone();
+            known.guest.insert(source, Ok(Some(guest)));
+            return Ok(settings);
         };
         let sources = |spec: &&VmSpec| manifest.vms.get(&spec.clone_source()?);
         if std::iter::successors(Some(spec), sources)
@@ -208,11 +227,14 @@ impl Subject<'_> {
             let message = format!("a manifest can chain at most {LONGEST_CHAIN} clones");
             return Err(Error::new(Reason::LimitExceeded, message));
         }
-        let subject = Subject {
+        let wanted = WantedVm {
             vmid: source,
             spec,
             ..*self
         };
-        Ok(subject.plan(subject.guest()?.as_ref(), ahead)?.outcome())
+        let planned = wanted.plan(wanted.guest()?.as_ref(), ahead, &mut Facts::default())?;
+        let settings = planned.plan.outcome();
+        known.supposed.insert(source, settings.clone());
+        Ok(settings)
     }
 }

@@ -4,143 +4,169 @@ mod facts;
 mod targets;
 mod template;
 
+use pvehatch_model::error::{At, Result};
+use pvehatch_model::{Facts, Guest, Step};
+use pvehatch_plan::vm::{self as planner, VmPlan, VmSpec};
+use pvehatch_plan::{Manifest, Plan, Staged};
+use pvehatch_policy::Need;
+use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::{self, Report, Warning};
+use pvehatch_pve::config::Section;
 use pvehatch_pve::storage::Content;
 use pvehatch_pve::{GuestKind, Vmid};
 
-use self::facts::Subject;
-use super::{Call, cloudinit, converge, power};
-use crate::error::{At, Result};
-use crate::host::vm::VmStep;
-use crate::host::{Approved, Guest};
-use crate::plan::vm::{PENDING_RESTART, Plan, Step, VmSpec};
-use crate::plan::{self, Manifest, Staged, guest_report};
-use crate::policy;
+use self::facts::WantedVm;
+use super::driver::{self, Job, Subject};
+use super::{Call, cloudinit, restart};
 
-/// Checks and authorises, and changes nothing.
-pub fn plan(
-    call: &Call,
+pub(super) struct VmJob<'a> {
     vmid: Vmid,
-    spec: &VmSpec,
-    manifest: &Manifest,
-    staged: &Staged,
-) -> Result<Report> {
-    let subject = Subject {
-        call,
-        vmid,
-        spec,
-        staged,
-    };
-    let (mut report, _) = stage(&subject, Some(manifest))?;
-    if manifest.restart && waits(&report) {
-        power::check_restart(call, &call.guest(vmid)?)?;
-        restarted(&mut report);
-    }
-    Ok(report)
+    spec: &'a VmSpec,
+    manifest: &'a Manifest,
+    staged: &'a Staged,
+    /// Of the last plan: what a clone inherits, and whether the VM is being made.
+    inherited: Section,
+    is_new: bool,
 }
 
-/// Runs in the guest's turn, if the plan had changes. The caller concludes and audits the report.
-pub fn apply(
-    call: &Call,
-    vmid: Vmid,
-    spec: &VmSpec,
-    manifest: &Manifest,
-    staged: &Staged,
-) -> Result<Report> {
-    let next_stage = || {
-        // Copying a disk takes long enough for the grant to have changed.
-        let call = &call.refreshed()?;
-        let (report, steps) = stage(
-            &Subject {
-                call,
-                vmid,
-                spec,
-                staged,
-            },
-            None,
-        )?;
-        if !steps.is_empty() {
-            call.progress(format_args!("configuring VM {vmid}"), 0, None);
+impl<'a> VmJob<'a> {
+    pub fn new(vmid: Vmid, spec: &'a VmSpec, manifest: &'a Manifest, staged: &'a Staged) -> Self {
+        Self {
+            vmid,
+            spec,
+            manifest,
+            staged,
+            inherited: Section::default(),
+            is_new: false,
         }
-        Ok((report, steps))
-    };
-    let mut report = converge(call.host(), next_stage)?;
-    if report.error.is_none() {
-        let settled = settle(call, vmid, manifest.restart, &mut report);
-        report.error = settled.err().map(Into::into);
     }
-    // Only now is it known whether a new disk was plugged in, and so could be grown.
-    if report.error.is_none() && spec.disks.values().any(|disk| disk.size.is_some()) {
-        let rest = converge(call.host(), next_stage)?;
-        report.error = rest.error;
-        note_waiting_growth(&mut report, rest.warnings);
+
+    pub fn preview(mut self, call: &Call) -> Result<Report> {
+        let mut report = driver::preview(call, &mut self)?;
+        if self.manifest.restart {
+            restart::foresee(call, self.vmid, &mut report)?;
+        }
+        Ok(report)
     }
-    let has_ignition =
-        spec.ignition.is_some() || spec.removes_ignition() || spec.removes_cloud_init();
-    if has_ignition && let Err(error) = sweep(call, vmid) {
-        let message = format!(
-            "unused Ignition configs were not removed: {}",
-            error.message()
-        );
-        report
-            .warnings
-            .push(Warning::new("ignition_not_swept", message));
+
+    fn wanted<'c>(&'c self, call: &'c Call) -> WantedVm<'c> {
+        WantedVm {
+            call,
+            vmid: self.vmid,
+            spec: self.spec,
+            staged: self.staged,
+        }
     }
-    Ok(report)
+
+    fn settle(&mut self, call: &Call, report: &mut Report) -> Result<()> {
+        let guest = call.host().guest(self.vmid)?;
+        restart::mark_pending(report, &guest);
+        if self.manifest.restart {
+            restart::restart(call, &guest, None, report)?;
+        }
+        // Only now is it known whether a new disk was plugged in, and so could be grown.
+        if self.spec.disks.values().any(|disk| disk.size.is_some()) {
+            let rest = driver::converge(call, self)?;
+            report.error = rest.error;
+            note_waiting_growth(report, rest.warnings);
+        }
+        Ok(())
+    }
+}
+
+impl Job for VmJob<'_> {
+    fn subject(&self) -> Subject<'_> {
+        Subject::Guest(self.vmid)
+    }
+
+    fn staged(&self) -> Option<&Staged> {
+        Some(self.staged)
+    }
+
+    fn activity(&self) -> Option<String> {
+        Some(format!("configuring VM {}", self.vmid))
+    }
+
+    fn plan(&mut self, call: &Call, facts: &mut Facts) -> Result<Plan> {
+        // While none of the manifest has been applied, a clone looks ahead to its source.
+        let ahead = Some(self.manifest).filter(|_| !call.caller.is_changing());
+        let wanted = self.wanted(call);
+        let guest = wanted.guest()?;
+        let VmPlan {
+            plan,
+            inherited,
+            is_new,
+        } = wanted.plan(guest.as_ref(), ahead, facts)?;
+        (self.inherited, self.is_new) = (inherited, is_new);
+        facts.guest.insert(self.vmid, Ok(guest));
+        Ok(plan)
+    }
+
+    fn review(&mut self, call: &Call, facts: &Facts, plan: &mut Plan) -> Result<()> {
+        let (host, vmid) = (call.host(), self.vmid);
+        let guest = facts.guest(&vmid).ok().and_then(Option::as_ref);
+        let mut warnings = targets::check(&self.wanted(call), plan, &self.inherited)?;
+        for step in &plan.steps {
+            if let Step::StoreIgnition {
+                storage, content, ..
+            } = step
+            {
+                if storage.is_none() {
+                    host.require_room_for_ignition(content).at("ignition")?;
+                }
+                warnings.extend(guest.and_then(|it| boot_warning(call, it, self.is_new, plan)));
+            }
+        }
+        if let (Some(guest), Some(true), None) = (guest, self.spec.template, &self.spec.create) {
+            warnings.extend(template::warnings(host, guest)?);
+        }
+        if let Some(guest) = guest.filter(|_| !plan.steps.is_empty()) {
+            guest.require_unlocked()?;
+            if host.is_running(GuestKind::Vm, vmid)? {
+                plan.foresee_restart(guest, None);
+            }
+            let snippets = self.staged.snippets.iter();
+            let snippets = Vec::from_iter(snippets.map(|(id, snippet)| (id, &*snippet.content)));
+            warnings.extend(cloudinit::id_warning(
+                host,
+                vmid,
+                &guest.config,
+                &plan.after,
+                &snippets,
+            ));
+        }
+        plan.report.warnings.extend(warnings);
+        Ok(())
+    }
+
+    fn finish(&mut self, call: &Call, report: &mut Report) -> Result<()> {
+        let settled = match report.error {
+            None => self.settle(call, report),
+            Some(_) => Ok(()),
+        };
+        let spec = self.spec;
+        let has_ignition =
+            spec.ignition.is_some() || spec.removes_ignition() || spec.removes_cloud_init();
+        if has_ignition && let Err(error) = sweep(call, self.vmid) {
+            let message = format!(
+                "unused Ignition configs were not removed: {}",
+                error.message()
+            );
+            report
+                .warnings
+                .push(WarningCode::IgnitionNotSwept.warning(message));
+        }
+        settled
+    }
 }
 
 pub fn export(_: &Call, guest: &Guest) -> Result<(v1::Vm, Vec<Warning>)> {
-    Ok(plan::vm::export(&guest.config.effective()))
-}
-
-/// The report of all that is left to do, and the steps that can be done now. `ahead` is the
-/// manifest while none of it has been applied, so that a clone can look ahead to its source.
-fn stage(
-    subject: &Subject<'_>,
-    ahead: Option<&Manifest>,
-) -> Result<(Report, Approved<Vec<VmStep>>)> {
-    let Subject { call, vmid, .. } = *subject;
-    let guest = subject.guest()?;
-    let mut plan = subject.plan(guest.as_ref(), ahead)?;
-    let mut report = guest_report(GuestKind::Vm, vmid, plan.after.get("name"));
-    report.changes = std::mem::take(&mut plan.changes);
-    report.warnings = std::mem::take(&mut plan.warnings);
-
-    let claims = targets::look_up(subject, &plan.claims)?;
-    let digest = guest.as_ref().map(|guest| guest.config.digest());
-    let steps = policy::vm::approve(&call.caller, vmid, digest, &claims, plan.first_stage())?;
-    report.warnings.extend(targets::check(subject, &claims)?);
-    for step in &plan.steps {
-        if let Step::StoreIgnition(config) = step {
-            call.host()
-                .require_room_for_ignition(config)
-                .at("ignition")?;
-            report.warnings.extend(
-                guest
-                    .as_ref()
-                    .and_then(|guest| boot_warning(call, guest, &plan)),
-            );
-        }
-    }
-    if let (Some(guest), Some(true), None) = (&guest, subject.spec.template, &subject.spec.create) {
-        report
-            .warnings
-            .extend(template::warnings(call.host(), guest)?);
-    }
-    if let Some(guest) = guest.filter(|_| !plan.steps.is_empty()) {
-        guest.require_unlocked()?;
-        let snippets = subject.staged.snippets.iter();
-        let snippets = Vec::from_iter(snippets.map(|(id, snippet)| (id, &*snippet.content)));
-        let warning =
-            cloudinit::id_warning(call.host(), vmid, &guest.config, &plan.after, &snippets);
-        report.warnings.extend(warning);
-    }
-    Ok((report, steps))
+    Ok(planner::export(&guest.config.effective()))
 }
 
 /// Ignition runs once. The node can tell that a VM has booted, but not that it never has.
-fn boot_warning(call: &Call, guest: &Guest, plan: &Plan) -> Option<Warning> {
-    if plan.is_new || plan.after.flag("template") {
+fn boot_warning(call: &Call, guest: &Guest, is_new: bool, plan: &Plan) -> Option<Warning> {
+    if is_new || plan.after.flag("template") {
         return None;
     }
     let (host, vmid) = (call.host(), guest.vmid);
@@ -150,39 +176,29 @@ fn boot_warning(call: &Call, guest: &Guest, plan: &Plan) -> Option<Warning> {
         || host.last_starts().contains_key(&vmid)
         || host.boot_record(vmid).is_ok_and(|record| record.is_some());
     let (code, state) = match has_booted {
-        true => ("already_booted", format!("{guest} has booted already")),
+        true => (
+            WarningCode::AlreadyBooted,
+            format!("{guest} has booted already"),
+        ),
         false => (
-            "may_have_booted",
+            WarningCode::MayHaveBooted,
             format!("{guest} may have booted already"),
         ),
     };
-    let warning = Warning::new(
-        code,
-        format!("{state}, and Ignition runs only on a disk's first boot"),
-    )
-    .hint("a disk that has booted ignores the config; give the VM a fresh one");
+    let warning = code
+        .warning(format!(
+            "{state}, and Ignition runs only on a disk's first boot"
+        ))
+        .hint("a disk that has booted ignores the config; give the VM a fresh one");
     Some(Warning {
         field: vec!["ignition".to_owned()],
         ..warning
     })
 }
 
-/// Replaces the plan's guess at what needs a restart by what the config shows, and restarts if asked.
-fn settle(call: &Call, vmid: Vmid, restart: bool, report: &mut Report) -> Result<()> {
-    let guest = call.host().guest(vmid)?;
-    for change in &mut report.changes {
-        change.needs_restart = guest.config.is_pending(&change.key);
-    }
-    if restart && waits(report) && call.host().is_running(GuestKind::Vm, vmid)? {
-        power::restart(&call.refreshed()?, &guest)?;
-        restarted(report);
-    }
-    Ok(())
-}
-
 /// Takes the growth that has not happened out of the changes, and warns of it instead.
 fn note_waiting_growth(report: &mut Report, mut warnings: Vec<Warning>) {
-    let is_growth = |warning: &Warning| warning.code == plan::vm::GROWTH_WAITS;
+    let is_growth = |warning: &Warning| warning.is(WarningCode::GrowthWaits);
     warnings.retain(is_growth);
     report.warnings.retain(|warning| !is_growth(warning));
     report
@@ -191,28 +207,13 @@ fn note_waiting_growth(report: &mut Report, mut warnings: Vec<Warning>) {
     report.warnings.extend(warnings);
 }
 
-fn waits(report: &Report) -> bool {
-    report.changes.iter().any(|change| change.needs_restart)
-        || report.warnings.iter().any(|it| it.code == PENDING_RESTART)
-}
-
-fn restarted(report: &mut Report) {
-    report.warnings.retain(|it| it.code != PENDING_RESTART);
-    for change in &mut report.changes {
-        change.needs_restart = false;
-    }
-    report.changes.push(plan::power::restart_change());
-}
-
 fn sweep(call: &Call, vmid: Vmid) -> Result<()> {
     let (host, storages) = (call.host(), call.host().storages()?);
-    let storages = storages.usable_for(Content::Snippets, host.node()?);
-    let storages = storages.map(|storage| storage.id.clone()).collect();
-    for path in host.perform(policy::vm::approve_sweep(&call.caller, vmid, storages)?)? {
-        tracing::info!(
-            "removed {}, which no VM or snapshot refers to",
-            path.display()
-        );
-    }
-    Ok(())
+    let storages = storages
+        .usable_for(Content::Snippets, host.node()?)
+        .map(|it| it.id.clone());
+    let storages = storages
+        .filter(|id| call.caller.allows(Need::Storage(id)))
+        .collect();
+    call.perform(Step::SweepIgnition { vmid, storages })
 }

@@ -1,96 +1,119 @@
-//! Finds what a plan's claims lead to, and checks that what is new is there and fit for use.
+//! Checks that what a plan newly gives a VM is there and fit for use.
 //!
 //! `qm set` checks few of these, and the VM then fails to start.
 
+use pvehatch_host::Host;
+use pvehatch_model::Step;
+use pvehatch_model::device::{Found, Hardware};
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_plan::Plan;
+use pvehatch_plan::vm::field_of;
+use pvehatch_policy::Need;
+use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::Warning;
-use pvehatch_pve::qemu::{Entry, PciAddress};
+use pvehatch_pve::config::Section;
+use pvehatch_pve::keys::{Resource, mentions};
+use pvehatch_pve::qemu::{Drive, Entry, Medium, PciAddress, holds_volume, ignition};
 use pvehatch_pve::storage::Content;
 use pvehatch_pve::{GuestKind, Vmid, VolumeId};
 
-use super::Subject;
-use crate::engine::container;
-use crate::error::{Error, Reason, Result};
-use crate::host::Host;
-use crate::host::device::{Found, Hardware};
-use crate::plan::vm::{Claim, Resource};
-use crate::policy::vm::Target;
-use crate::policy::{self, Need};
+use super::WantedVm;
 
-fn located<T>(claim: &Claim, result: Result<T>) -> Result<T> {
-    result.map_err(|error| claim.field.iter().rfold(error, Error::at))
-}
-
-pub fn look_up<'a>(subject: &Subject<'_>, claims: &'a [Claim]) -> Result<Vec<(&'a Claim, Target)>> {
-    let with_target = |claim| Ok((claim, located(claim, target(subject, claim))?));
-    claims.iter().map(with_target).collect()
-}
-
-fn target(subject: &Subject<'_>, claim: &Claim) -> Result<Target> {
-    let (call, host) = (subject.call, subject.call.host());
-    policy::vm::require_name(&call.caller, subject.vmid, claim)?;
-    let target = match &claim.resource {
-        Resource::Disk(id) | Resource::Iso(id) => Some(Target::Volume(host.volume(id)?)),
-        Resource::BlockDevice(path) | Resource::SerialDevice(path) => {
-            host.find_device(path)?.map(Target::Device)
-        }
-        Resource::Pci(address) => {
-            let mut functions = host.pci_functions();
-            functions.retain(|function| is_at(function, *address));
-            (!functions.is_empty()).then_some(Target::Functions(functions))
-        }
-        Resource::Hookscript(id) => {
-            container::hookscript(call, id, subject.staged)?.map(Target::Script)
-        }
-        _ => None,
+pub fn check(wanted: &WantedVm<'_>, plan: &Plan, inherited: &Section) -> Result<Vec<Warning>> {
+    let host = wanted.call.host();
+    let resources = |key: &str, value: Option<&str>| {
+        let all = value
+            .into_iter()
+            .flat_map(|it| mentions(GuestKind::Vm, key, it));
+        Vec::from_iter(all.map(|it| it.resource))
     };
-    Ok(target.unwrap_or(Target::Unknown))
-}
-
-fn is_at(function: &Hardware, address: PciAddress) -> bool {
-    (function.address.parse()).is_ok_and(|own| address.overlaps(own))
-}
-
-pub fn check(subject: &Subject<'_>, claims: &[(&Claim, Target)]) -> Result<Vec<Warning>> {
+    let (mut new, mut named) = (Vec::new(), Vec::new());
+    // Of what a clone inherits, only its volumes are new.
+    for (key, drive) in inherited
+        .iter()
+        .filter(|(key, _)| holds_volume(key))
+        .map(|(key, it)| (key, Drive::parse(key, it)))
+    {
+        let volume = drive.volume().filter(|_| drive.medium() != Medium::Iso);
+        new.extend(volume.map(|it| (key, Resource::Space(it.storage()))));
+    }
+    for step in &plan.steps {
+        if let Step::CreateVm {
+            pool: Some(pool), ..
+        }
+        | Step::CloneVm {
+            pool: Some(pool), ..
+        } = step
+            && !host.pools()?.contains_key(pool)
+        {
+            return Err(missing(host, format!("pool {pool}")).at("create"));
+        }
+        if let Step::CreateVm { changes, .. } | Step::SetConfig { changes, .. } = step {
+            for (key, (before, after)) in changes {
+                let (before, after) = (
+                    resources(key, before.as_deref()),
+                    resources(key, after.as_deref()),
+                );
+                new.extend(
+                    after
+                        .iter()
+                        .filter(|it| !before.contains(it))
+                        .map(|it| (key.as_str(), it.clone())),
+                );
+                named.extend(before.into_iter().chain(after));
+            }
+        }
+    }
     let mut all = Vec::new();
-    for (claim, target) in claims.iter().filter(|(claim, _)| claim.is_new) {
-        let warnings = located(claim, check_one(subject, claim, target, claims))?;
-        all.extend(warnings.into_iter().map(|warning| Warning {
-            field: claim.field.clone(),
-            ..warning
+    for (key, resource) in new {
+        let is_ignition =
+            matches!(&resource, Resource::Snippet(id) if ignition::is_snippet(id.as_str()));
+        let field = if is_ignition {
+            vec!["ignition"]
+        } else {
+            field_of(key)
+        };
+        let warnings =
+            check_one(wanted, &resource, &named).map_err(|error| error.at_path(&field))?;
+        let field = Vec::from_iter(field.into_iter().map(str::to_owned));
+        all.extend(warnings.into_iter().map(|it| Warning {
+            field: field.clone(),
+            ..it
         }));
     }
     Ok(all)
 }
 
+fn missing(host: &Host, what: String) -> Error {
+    let absent = |node| Error::new(Reason::NotFound, format!("node {node} has no {what}"));
+    host.node().map_or_else(|error| error, absent)
+}
+
 fn check_one(
-    subject: &Subject<'_>,
-    claim: &Claim,
-    target: &Target,
-    claims: &[(&Claim, Target)],
+    wanted: &WantedVm<'_>,
+    resource: &Resource,
+    named: &[Resource],
 ) -> Result<Vec<Warning>> {
-    let host = subject.call.host();
-    let missing = |what: String| {
-        let message = format!("node {} has no {what}", host.node()?);
-        Err(Error::new(Reason::NotFound, message))
-    };
+    let host = wanted.call.host();
+
     let mut warning = None;
-    match (&claim.resource, target) {
-        (Resource::Space(storage), _) => drop(host.storage(storage, Content::Images)?),
-        (Resource::IgnitionSnippet(storage), _) => {
+    match resource {
+        Resource::Space(storage) => drop(host.storage(storage, Content::Images)?),
+        Resource::Snippet(id) if ignition::is_snippet(id.as_str()) => {
+            let storage = &id.storage();
             let folder = host.storage_folder(storage, Content::Snippets)?;
             if !folder.storage.shared && host.members()?.nodes.len() > 1 {
                 let message =
                     format!("{storage} is not shared, so the VM will start only on this node");
                 let hint = "use a shared storage, or fw_cfg, whose file is on every node";
-                warning = Some(Warning::new("ignition_not_shared", message).hint(hint));
+                warning = Some(WarningCode::IgnitionNotShared.warning(message).hint(hint));
             }
         }
-        (Resource::Pool(pool), _) if !host.pools()?.contains_key(pool) => {
-            return missing(format!("pool {pool}"));
-        }
-        (Resource::Disk(id), Target::Volume(volume)) => {
+
+        Resource::Volume(id) => {
+            let volume = host.volume(id)?;
             host.storage(&id.storage(), Content::Images)?;
-            let owner = volume.owner.filter(|owner| *owner != subject.vmid);
+            let owner = volume.owner.filter(|owner| *owner != wanted.vmid);
             let listed = owner.map(|owner| Ok::<_, Error>(host.vmlist()?.guests.remove(&owner)));
             if listed
                 .transpose()?
@@ -103,62 +126,67 @@ fn check_one(
             }
             warning = owner.map(|owner| {
                 let message = format!("{id} is VM {owner}'s, and is destroyed with that VM");
-                Warning::new("foreign_volume", message)
+                WarningCode::ForeignVolume
+                    .warning(message)
                     .hint("two VMs that write to one disk corrupt it")
             });
         }
-        (Resource::Iso(id), _) => {
+        Resource::Iso(id) => {
             let (folder, file) = host.locate(id, Content::Iso)?;
             if !host.files_in(&folder)?.iter().any(|name| name == file) {
-                return missing(format!("ISO image {id}"));
+                return Err(missing(host, format!("ISO image {id}")));
             }
         }
-        (Resource::BlockDevice(path) | Resource::SerialDevice(path), _) => {
-            let is_disk = matches!(claim.resource, Resource::BlockDevice(_));
-            if !matches!(target, Target::Device(Found::Node(node)) if node.number.block == is_disk)
+        Resource::Disk(path) | Resource::Port(path) => {
+            let is_disk = matches!(resource, Resource::Disk(_));
+            if !matches!(host.find_device(path)?, Some(Found::Node(node)) if node.number.block == is_disk)
             {
                 let kind = if is_disk { "block" } else { "character" };
-                return missing(format!("{kind} device {path}"));
+                return Err(missing(host, format!("{kind} device {path}")));
             }
         }
-        (Resource::Pci(_), Target::Functions(functions)) => {
-            return pci_warnings(subject, functions, claims);
+        Resource::Pci(address) => {
+            let mut functions = host.pci_functions();
+            functions.retain(|function| function.is_at(*address));
+            if functions.is_empty() {
+                let hint = "`pvehatch device list` shows the devices that the client may use";
+                return Err(missing(host, format!("PCI device {address}")).hint(hint));
+            }
+            return pci_warnings(wanted, &functions, named);
         }
-        (Resource::Pci(address), _) => {
-            let hint = "`pvehatch device list` shows the devices that the client may use";
-            return missing(format!("PCI device {address}"))
-                .map_err(|error: Error| error.hint(hint));
-        }
-        (Resource::Mapping(kind, name), _) if !host.has_mapping(kind, name)? => {
+        Resource::Mapping(kind, name) if !host.has_mapping(kind, name)? => {
             let message = format!("the datacenter has no {kind} mapping {name}");
             warning = Some(
-                Warning::new("mapping_missing", message).hint("the VM cannot start without it"),
+                WarningCode::MappingMissing
+                    .warning(message)
+                    .hint("the VM cannot start without it"),
             );
         }
-        (Resource::Hookscript(id), Target::Unknown) => return missing(format!("snippet {id}")),
-        (Resource::Snippet(id), _) if !has_snippet(subject, id)? => {
-            return missing(format!("snippet {id}"));
+
+        Resource::Snippet(id) if !has_snippet(wanted, id)? => {
+            return Err(missing(host, format!("snippet {id}")));
         }
         _ => {}
     }
     Ok(Vec::from_iter(warning))
 }
 
-fn has_snippet(subject: &Subject<'_>, id: &VolumeId) -> Result<bool> {
-    Ok(subject.staged.snippets.contains_key(id) || subject.call.host().read_snippet(id)?.is_some())
+fn has_snippet(wanted: &WantedVm<'_>, id: &VolumeId) -> Result<bool> {
+    Ok(wanted.staged.snippets.contains_key(id) || wanted.call.host().read_snippet(id)?.is_some())
 }
 
-/// Each function's driver, its IOMMU group, and who else has a claim on it.
+/// Each function's driver, its IOMMU group, and who else is given it.
 fn pci_warnings(
-    subject: &Subject<'_>,
+    wanted: &WantedVm<'_>,
     functions: &[Hardware],
-    claims: &[(&Claim, Target)],
+    named: &[Resource],
 ) -> Result<Vec<Warning>> {
-    let (caller, host) = (&subject.call.caller, subject.call.host());
+    let (caller, host) = (&wanted.call.caller, wanted.call.host());
     let (all, users) = (host.pci_functions(), pci_users(host)?);
-    let is_claimed = |other: &Hardware| {
-        let mut claims = claims.iter().map(|(claim, _)| &claim.resource);
-        claims.any(|resource| matches!(resource, Resource::Pci(address) if is_at(other, *address)))
+    let is_named = |other: &Hardware| {
+        named
+            .iter()
+            .any(|resource| matches!(resource, Resource::Pci(address) if other.is_at(*address)))
     };
     let mut warnings = Vec::new();
     for function in functions {
@@ -171,13 +199,13 @@ fn pci_warnings(
             Some(group) => {
                 let message =
                     format!("{address} ({id}) has {bound}, and is in IOMMU group {group}");
-                Warning::new("pci_device", message)
+                WarningCode::PciDevice.warning(message)
             }
-            None => Warning::new(
-                "no_iommu",
-                format!("{address} ({id}) has {bound}, and no IOMMU group"),
-            )
-            .hint("the VM cannot start until the IOMMU is on in the node's firmware and kernel"),
+            None => WarningCode::NoIommu
+                .warning(format!("{address} ({id}) has {bound}, and no IOMMU group"))
+                .hint(
+                    "the VM cannot start until the IOMMU is on in the node's firmware and kernel",
+                ),
         };
         if driver.is_some_and(|driver| driver != "vfio-pci") {
             warning =
@@ -187,7 +215,7 @@ fn pci_warnings(
         let group = group.filter(|other| other.iommu_group == function.iommu_group);
         let others = Vec::from_iter(
             group
-                .filter(|other| !is_claimed(other))
+                .filter(|other| !is_named(other))
                 .map(|other| &*other.address),
         );
         if !others.is_empty() {
@@ -197,14 +225,15 @@ fn pci_warnings(
             ));
         }
         warnings.push(warning);
-        let mut users = Vec::from_iter(users.iter().filter(|(_, used)| is_at(function, *used)));
+        let mut users = Vec::from_iter(users.iter().filter(|(_, used)| function.is_at(*used)));
         users.dedup_by_key(|(vmid, _)| *vmid);
-        for (vmid, _) in users.into_iter().filter(|(vmid, _)| *vmid != subject.vmid) {
+        for (vmid, _) in users.into_iter().filter(|(vmid, _)| *vmid != wanted.vmid) {
             let user = match caller.allows(Need::Guest(*vmid)) {
                 true => format!("VM {vmid}"),
                 false => "a VM outside the grant".to_owned(),
             };
-            let warning = Warning::new("pci_in_use", format!("{address} is also given to {user}"));
+            let warning =
+                WarningCode::PciInUse.warning(format!("{address} is also given to {user}"));
             warnings.push(warning.hint("only one of them can run at a time"));
         }
     }

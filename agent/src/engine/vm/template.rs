@@ -1,11 +1,12 @@
 //! `qm template` sets the flag first, so one that was cut short leaves disks that take no linked clone.
 
+use pvehatch_host::Host;
+use pvehatch_model::Guest;
+use pvehatch_model::error::Result;
+use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::Warning;
 use pvehatch_pve::Slot;
 use pvehatch_pve::qemu::{Medium, drives};
-
-use crate::error::Result;
-use crate::host::{Guest, Host};
 
 /// The types of storage that are known to have base volumes.
 const WITH_BASES: [&str; 9] = [
@@ -42,7 +43,7 @@ pub(super) fn warnings(host: &Host, guest: &Guest) -> Result<Vec<Warning>> {
     let warn = |slot| {
         let message = format!("{slot} of template {vmid} is no base volume, so linked clones fail");
         let hint = format!("to convert it, run on the node: qm template {vmid} --disk {slot}");
-        Warning::new("template_unfinished", message).hint(hint)
+        WarningCode::TemplateUnfinished.warning(message).hint(hint)
     };
     Ok(unconverted(host, guest)?.into_iter().map(warn).collect())
 }

@@ -1,9 +1,8 @@
 //! Checks a VM's `delete` list.
 
-use pvehatch_pve::qemu::{Group, Setting};
-
-use crate::error::{Error, Reason, Result};
-use crate::plan::vm::{Removal, VmSpec};
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_plan::vm::{Removal, VmSpec};
+use pvehatch_pve::fields::{Group, Setting};
 
 pub fn check(entries: &[String], spec: &VmSpec) -> Result<Vec<Removal>> {
     let check_one = |entry: &String| {

@@ -4,16 +4,16 @@ mod delete;
 #[cfg(test)]
 mod tests;
 
+use pvehatch_model::error::{At, Error, Result};
+use pvehatch_plan::fields;
+use pvehatch_plan::vm::{
+    Base, Create, Disk, DiskSource, Ignition, ImageRef, MIN_DISK_BYTES, Preset, VmSpec,
+};
 use pvehatch_proto::v1::{self, IgnitionDelivery, IgnitionOs, VmPreset};
-use pvehatch_pve::qemu::ignition::{self, Args, Os};
-use pvehatch_pve::qemu::{Group, Setting};
+use pvehatch_pve::fields::Group;
+use pvehatch_pve::qemu::ignition::{self, Os};
 use pvehatch_pve::{InvalidName, Slot, Vmid};
 use sha2::{Digest, Sha256};
-
-use crate::error::{At, Error, Result};
-use crate::plan::vm::{
-    Base, Create, Disk, Ignition, ImageRef, MIN_DISK_BYTES, Preset, Source, VmSpec, fields,
-};
 
 /// Far beyond any storage, and small enough for exact arithmetic.
 const MAX_DISK_BYTES: u64 = 1 << 52;
@@ -56,20 +56,9 @@ fn part(spec: &mut VmSpec, vm: &mut v1::Vm, group: Group, key: &str) -> Result<(
         }
         spec.devices.insert(key.to_owned());
     }
-    let mut named = Vec::new();
-    for (name, field) in fields::part(vm, group, key).fields() {
-        let Some(text) = field.get() else { continue };
-        let invalid = |path: &str, cause: &str| Error::invalid(format!("{path}: {cause}")).at(name);
-        let setting = Setting::find(group, key, name);
-        let setting =
-            setting.ok_or_else(|| invalid(&place, &format!("such a slot has no {name}")))?;
-        let value = setting
-            .check(&text)
-            .and_then(|value| own_files(&setting, value));
-        let value = value.map_err(|cause| invalid(&setting.path().join("."), &cause))?;
-        spec.values.push((setting, value));
-        named.push(name);
-    }
+    let values = super::plain::check(vm, group, key)?;
+    let named = Vec::from_iter(values.iter().map(|(it, _)| it.name()));
+    spec.values.extend(values);
     if named.contains(&"host") && named.contains(&"mapping") {
         return Err(Error::invalid(format!(
             "{place}: name a host or a mapping, not both"
@@ -97,20 +86,6 @@ fn part(spec: &mut VmSpec, vm: &mut v1::Vm, group: Group, key: &str) -> Result<(
     Ok(())
 }
 
-/// A stored Ignition config holds another VM's secrets, and the planner takes a reference to one
-/// for its own work, which needs no approval.
-fn own_files(setting: &Setting, value: String) -> Result<String, String> {
-    let refers = match setting.key() {
-        "args" => Args::parse(Some(&value)).ignition.is_some(),
-        "cicustom" | "hookscript" => ignition::is_snippet(&value),
-        _ => false,
-    };
-    match refers {
-        true => Err("a stored Ignition config is attached only through `ignition`".to_owned()),
-        false => Ok(value),
-    }
-}
-
 fn disk(wire: &v1::VmDisk, key: &str) -> Result<Disk> {
     let invalid = |field, problem: &str| Error::invalid(format!("{key} {problem}")).at(field);
     let image = match wire.image.as_deref().map(str::trim) {
@@ -122,10 +97,10 @@ fn disk(wire: &v1::VmDisk, key: &str) -> Result<Disk> {
         _ => parsed(&wire.iso).at("iso")?.map(Some),
     };
     let sources = [
-        image.map(Source::Image),
-        parsed(&wire.volume).at("volume")?.map(Source::Volume),
-        parsed(&wire.device).at("device")?.map(Source::Device),
-        iso.map(Source::Iso),
+        image.map(DiskSource::Image),
+        parsed(&wire.volume).at("volume")?.map(DiskSource::Volume),
+        parsed(&wire.device).at("device")?.map(DiskSource::Device),
+        iso.map(DiskSource::Iso),
     ];
     let mut sources = sources.into_iter().flatten();
     let source = sources.next();
@@ -141,26 +116,28 @@ fn disk(wire: &v1::VmDisk, key: &str) -> Result<Disk> {
     });
     let allocates = wire.storage.is_some() || format.is_some();
     match (&source, wire.size) {
-        (Some(Source::Volume(_) | Source::Device(_) | Source::Iso(_)), _) if allocates => {
+        (Some(DiskSource::Volume(_) | DiskSource::Device(_) | DiskSource::Iso(_)), _)
+            if allocates =>
+        {
             return Err(invalid(
                 "storage",
                 "is attached as it is, and takes no storage or format",
             ));
         }
-        (Some(Source::Device(_) | Source::Iso(_)), Some(_)) => {
+        (Some(DiskSource::Device(_) | DiskSource::Iso(_)), Some(_)) => {
             return Err(invalid(
                 "size",
                 "is no disk on a storage, and takes no size",
             ));
         }
-        (Some(Source::Iso(_)), _) if key.starts_with("virtio") => {
+        (Some(DiskSource::Iso(_)), _) if key.starts_with("virtio") => {
             return Err(invalid(
                 "iso",
                 "cannot be a CD-ROM drive; use an ide, sata or scsi slot",
             ));
         }
         // Proxmox reads these as a request for a new volume.
-        (Some(Source::Volume(volume) | Source::Iso(Some(volume))), _)
+        (Some(DiskSource::Volume(volume) | DiskSource::Iso(Some(volume))), _)
             if !volume.name().contains(['-', '/']) =>
         {
             return Err(invalid(

@@ -1,8 +1,9 @@
+use pvehatch_model::error::Reason;
+use pvehatch_plan::fields::GuestMessage;
 use pvehatch_proto::v1::{Vm, VmCloudInit, VmDisk, VmNic};
-use pvehatch_pve::qemu::Setting;
+use pvehatch_pve::fields::Setting;
 
 use super::*;
-use crate::error::Reason;
 
 fn refusal(vm: Vm) -> Error {
     check(vm).map(drop).unwrap_err()
@@ -29,7 +30,7 @@ fn every_plain_field_of_the_api_has_a_place_in_the_config_and_can_be_deleted() {
     let parts = slots.map(|key| (Group::of_key(key).unwrap(), key));
     for (group, key) in parts.chain([(Group::Top, ""), (Group::CloudInit, "")]) {
         let mut vm = Vm::default();
-        let fields = fields::part(&mut vm, group, key).fields();
+        let fields = vm.part(group, key).fields();
         let names: Vec<&str> = fields.iter().map(|(name, _)| *name).collect();
         let mut settings: Vec<Setting> = Setting::all(group, key).collect();
         assert_eq!(names.len(), settings.len(), "{group:?}");

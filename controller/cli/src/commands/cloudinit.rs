@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use pvehatch_client::manifest::schema::parse_vmid;
 use pvehatch_client::{Client, Connection, Error, Merged, read_input, stub};
-use pvehatch_proto::ShortName;
 use pvehatch_proto::v1::cloud_init_service_client::CloudInitServiceClient;
 use pvehatch_proto::v1::{
     CheckCloudInitRequest, CloudInitCauseKind, CloudInitCertainty, CloudInitHost, CloudInitPin,
     CloudInitStatus, CloudInitVerdict as Verdict, DescribeCloudInitHostRequest,
     PinCloudInitRequest,
 };
+use pvehatch_proto::{ShortName, WarningCode};
 use serde_json::json;
 
 use crate::output::table;
@@ -162,7 +162,7 @@ impl Check {
         let fails = vm
             .findings
             .iter()
-            .any(|finding| finding.code == "start_will_fail");
+            .any(|finding| finding.is(WarningCode::StartWillFail));
         let doubtful = fails || !matches!(vm.verdict(), Verdict::Stable | Verdict::NeverBooted);
         vm.verdict() == Verdict::WillChurn || self.strict && doubtful
     }
@@ -229,7 +229,7 @@ fn details(vm: &CloudInitStatus, verbose: bool) -> Option<String> {
     for finding in vm
         .findings
         .iter()
-        .filter(|finding| !churns || finding.code != "seed_lags")
+        .filter(|finding| !churns || !finding.is(WarningCode::SeedLags))
     {
         line("warning", &finding.message);
         finding.hints.iter().for_each(|hint| line("", hint));

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use pvehatch_client::{Error, IdentitySource, JoinOptions, read_input};
-use pvehatch_proto::v1::{Invite, Warning};
-use pvehatch_proto::{InvalidInvite, text};
+use pvehatch_proto::v1::Invite;
+use pvehatch_proto::{InvalidInvite, WarningCode, text};
 
 use super::identity;
 use crate::{Context, Exit};
@@ -56,8 +56,7 @@ pub async fn run(args: Args, ctx: &Context) -> Result<Exit> {
     };
     let joined = pvehatch_client::join(&invite, &path, &options).await?;
     if let Ok(IdentitySource::Content(_)) = IdentitySource::from_env() {
-        ctx.warn(&Warning::new(
-            "identity_shadowed",
+        ctx.warn(&WarningCode::IdentityShadowed.warning(
             "PVEHATCH_IDENTITY is set, so other commands use that and not the new identity",
         ));
     }

@@ -8,7 +8,8 @@ use anyhow::Context as _;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use pvehatch_client::manifest::schema::parse_vmid;
 use pvehatch_client::{Error, read_input, render};
-use pvehatch_proto::v1::{ErrorReason, Warning};
+use pvehatch_proto::WarningCode;
+use pvehatch_proto::v1::ErrorReason;
 use pvehatch_terraform::check::{self, Finding, Plan};
 use pvehatch_terraform::module::Step;
 use pvehatch_terraform::{adopt, remote, tidy};
@@ -103,8 +104,11 @@ async fn check(path: &Path, offline: bool, ctx: &Context) -> anyhow::Result<Exit
                 Err(error) if error.reason() == ErrorReason::GuestNotFound => {}
                 Err(error) if error.reason() == ErrorReason::NotGranted => {
                     let message = format!("guest {vmid} is judged by the plan alone");
-                    warnings
-                        .push(Warning::new("guest_not_described", message).hint(error.message()));
+                    warnings.push(
+                        WarningCode::GuestNotDescribed
+                            .warning(message)
+                            .hint(error.message()),
+                    );
                 }
                 Err(error) => {
                     return Err(error

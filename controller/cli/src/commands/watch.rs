@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use pvehatch_client::WatchUpdate;
 use pvehatch_client::render::one_line;
-use pvehatch_proto::ShortName;
-use pvehatch_proto::v1::{Event, Warning};
+use pvehatch_proto::v1::Event;
+use pvehatch_proto::{ShortName, WarningCode};
 
 use crate::{Context, Exit};
 
@@ -37,7 +37,7 @@ pub async fn run(args: Args, ctx: &Context) -> Result<Exit> {
                 let message = format!(
                     "some events of node {node} were missed; the alerts that are open follow"
                 );
-                ctx.warn(&Warning::new("events_missed", message));
+                ctx.warn(&WarningCode::EventsMissed.warning(message));
             }
             WatchUpdate::Lost { node, error } if args.once => {
                 awaited.remove(&node);
@@ -45,7 +45,8 @@ pub async fn run(args: Args, ctx: &Context) -> Result<Exit> {
             }
             WatchUpdate::Lost { error, .. } => {
                 ctx.warn(
-                    &Warning::new("node_unreachable", error.headline())
+                    &WarningCode::NodeUnreachable
+                        .warning(error.headline())
                         .hint("the watch resumes when the node is back"),
                 );
             }

@@ -9,11 +9,11 @@ mod watch;
 use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
+use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::manifest_service_client::ManifestServiceClient;
 use pvehatch_proto::v1::node_service_client::NodeServiceClient;
 use pvehatch_proto::v1::{
     ErrorReason, ExportRequest, ExportResponse, GetStatusRequest, GetStatusResponse, Manifest,
-    Warning,
 };
 
 pub use self::stored::Nodes;
@@ -282,7 +282,7 @@ impl Client {
             .connect_any(&first)
             .await
             .map_err(|rest| rest.hint(format!("also: {}", error.message())))?;
-        let warning = Warning::new("default_node_unreachable", error.message());
+        let warning = WarningCode::DefaultNodeUnreachable.warning(error.message());
         self.warn(warning.hint(format!(
             "what names no node goes to {} instead",
             node.name()

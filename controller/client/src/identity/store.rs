@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt, fs};
 
 use etcetera::BaseStrategy;
+use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::{ErrorReason, Warning};
 use serde::Serialize;
 use tempfile::NamedTempFile;
@@ -98,11 +99,11 @@ impl IdentitySource {
     pub(crate) fn exposure(&self) -> Option<Warning> {
         let Self::File(path) = self else { return None };
         is_world_readable(path).then(|| {
-            Warning::new(
-                "identity_readable",
-                format!("every user of this machine may read the key in {self}"),
-            )
-            .hint(format!("run: chmod 600 {self}"))
+            WarningCode::IdentityReadable
+                .warning(format!(
+                    "every user of this machine may read the key in {self}"
+                ))
+                .hint(format!("run: chmod 600 {self}"))
         })
     }
 }

@@ -1,7 +1,8 @@
 //! Images and snippets, which Terraform treats alike.
 
 use pvehatch_client::{Client, Error, Nodes, Result};
-use pvehatch_proto::v1::{ErrorReason, Report, ReportKind, Warning};
+use pvehatch_proto::WarningCode;
+use pvehatch_proto::v1::{ErrorReason, Report, ReportKind};
 use serde_json::{Value, json};
 
 use crate::remote::succeeded;
@@ -98,7 +99,8 @@ impl FileKind {
                 } else {
                     ReportKind::Snippet
                 };
-                let warning = Warning::new("file_is_left", format!("{volume} is left on the node"));
+                let warning =
+                    WarningCode::FileIsLeft.warning(format!("{volume} is left on the node"));
                 let report = Report {
                     kind: kind.into(),
                     name: volume.into(),

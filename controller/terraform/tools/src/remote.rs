@@ -2,6 +2,7 @@
 
 use pvehatch_client::manifest::{self, Document};
 use pvehatch_client::{Client, Connection, Error, Options, Result, stub};
+use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::inventory_service_client::InventoryServiceClient;
 use pvehatch_proto::v1::{
     DescribeGuestsRequest, ErrorReason, GuestDescription, GuestKind, Manifest, Report, Warning,
@@ -104,11 +105,11 @@ pub async fn remove_settings(
 
 /// What destroying says about a VM that pvehatch made.
 pub fn vm_is_left(vmid: u32) -> Warning {
-    Warning::new(
-        "vm_is_left",
-        format!("VM {vmid} stays as it is, because pvehatch never deletes a guest"),
-    )
-    .hint(format!("to delete it, run on its node: qm destroy {vmid}"))
+    WarningCode::VmIsLeft
+        .warning(format!(
+            "VM {vmid} stays as it is, because pvehatch never deletes a guest"
+        ))
+        .hint(format!("to delete it, run on its node: qm destroy {vmid}"))
 }
 
 /// A guest's present settings, and what the node says about leaving some out.

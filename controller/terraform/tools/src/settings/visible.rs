@@ -1,5 +1,6 @@
 //! Which settings bpg/proxmox can see, and which it can set with a token.
 
+use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::{GuestKind, Warning};
 use serde_json::Value;
 
@@ -106,7 +107,8 @@ pub(super) fn warning(settings: &Settings) -> Option<Warning> {
         GuestKind::Container => bpg::CONTAINER,
         _ => bpg::VM,
     };
-    let mut warning = Warning::new("visible_to_bpg", "bpg/proxmox can see these settings")
+    let mut warning = WarningCode::VisibleToBpg
+        .warning("bpg/proxmox can see these settings")
         .hint(format!("If a {resource} manages this guest, it needs:"))
         .hint(lifecycle(&names));
     if entries(settings.get("mounts")).any(|(_, m)| m["raw"] != true && m["source"].is_string()) {

@@ -3,6 +3,7 @@
 mod drift;
 
 use pvehatch_client::{Client, Error};
+use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::{ErrorReason, GuestKind, Outcome, Report};
 use pvehatch_terraform::remote::{self, Mode};
 use pvehatch_terraform::settings::{Removal, Settings};
@@ -12,8 +13,6 @@ use crate::derive::{Api, importable};
 use crate::diagnostics::{hidden_change, pass_on_warnings, put_off};
 use crate::protocol::{Attribute, Call, Diagnostic, Planned, Presence, Schema, State, Type, Value};
 
-const PENDING: &str = "pending_restart";
-
 pub struct Guest(pub GuestKind);
 
 impl Guest {
@@ -21,7 +20,7 @@ impl Guest {
         let mut settings = Settings::declared(self.0, value.to_json());
         settings
             .keys
-            .retain(|key, _| !["vmid", "restart", PENDING].contains(&key.as_str()));
+            .retain(|key, _| !["vmid", "restart", "pending_restart"].contains(&key.as_str()));
         settings
     }
 
@@ -64,7 +63,11 @@ async fn run(client: &Client, vmid: u32, settings: &Settings, mode: Mode) -> Res
 }
 
 fn is_pending(report: &Report) -> bool {
-    report.outcome() == Outcome::PendingRestart || report.warnings.iter().any(|w| w.code == PENDING)
+    report.outcome() == Outcome::PendingRestart
+        || report
+            .warnings
+            .iter()
+            .any(|w| w.is(WarningCode::PendingRestart))
 }
 
 fn restart_reminder(report: &Report) -> Option<Diagnostic> {
@@ -147,7 +150,7 @@ impl Resource for Guest {
             restart,
         ));
         attributes.push(Attribute::new(
-            PENDING,
+            "pending_restart",
             Type::Bool,
             Presence::Computed,
             pending,
@@ -174,7 +177,7 @@ impl Resource for Guest {
         {
             Ok(report) if report.changes.is_empty() => {
                 let mut state = state.value.clone();
-                state.set(PENDING, is_pending(&report));
+                state.set("pending_restart", is_pending(&report));
                 return Ok(state);
             }
             Ok(report) => report.changes,
@@ -206,7 +209,7 @@ impl Resource for Guest {
             false => Vec::new(),
         };
         let report = self.preview(client, call, &config, &removals).await?;
-        let settled = same_guest && is_settled(prior, &config, &[PENDING]);
+        let settled = same_guest && is_settled(prior, &config, &["pending_restart"]);
         match &report {
             Some(report) if settled && report.changes.is_empty() => {
                 return Ok(prior.value.clone().into());
@@ -221,7 +224,7 @@ impl Resource for Guest {
             .for_each(|report| pass_on_warnings(call, report));
         call.warnings
             .extend(named.bpg_warning().as_ref().map(Into::into));
-        config.set(PENDING, Value::Unknown);
+        config.set("pending_restart", Value::Unknown);
         Ok(config.into())
     }
 
@@ -243,7 +246,7 @@ impl Resource for Guest {
         let report = run(client, vmid(planned.get("vmid"), "vmid")?, &settings, mode).await?;
         pass_on_warnings(call, &report);
         call.warnings.extend(restart_reminder(&report));
-        planned.set(PENDING, is_pending(&report));
+        planned.set("pending_restart", is_pending(&report));
         Ok(planned)
     }
 
@@ -300,7 +303,7 @@ impl Resource for Guest {
         let mut state = Value::from(serde_json::Value::Object(settings.keys));
         state.set("vmid", Value::Number(vmid.to_string()));
         state.set("restart", false);
-        state.set(PENDING, false);
+        state.set("pending_restart", false);
         Ok(state)
     }
 }

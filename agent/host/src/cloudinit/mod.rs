@@ -1,0 +1,11 @@
+//! The node's side of cloud-init: seed disks, snippets, boot records and watches.
+
+mod probe;
+mod reader;
+mod record;
+mod seed_disk;
+mod tasks;
+mod watch;
+
+pub use reader::{RESOLV_CONF, Reader, Stamp};
+pub use watch::{RawEvent, Touch, Watcher};

@@ -1,0 +1,48 @@
+//! The cluster, as this node's /etc/pve shows it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_pve::cluster::{self, Members, VmList};
+use pvehatch_pve::{NodeName, Vmid};
+
+use super::Host;
+
+impl Host {
+    /// Fails with [`Reason::Unavailable`] while /etc/pve is not mounted.
+    pub fn members(&self) -> Result<Members> {
+        self.read_status("/etc/pve/.members", Members::parse)
+    }
+
+    pub fn vmlist(&self) -> Result<VmList> {
+        self.read_status("/etc/pve/.vmlist", VmList::parse)
+    }
+
+    /// This node's name, which only a reboot changes.
+    pub fn node(&self) -> Result<&NodeName> {
+        if let Some(node) = self.node.get() {
+            return Ok(node);
+        }
+        let local = self.members()?.local;
+        Ok(self.node.get_or_init(|| local))
+    }
+
+    pub fn pools(&self) -> Result<BTreeMap<String, BTreeSet<Vmid>>> {
+        let bytes = self.read_settled("/etc/pve/user.cfg")?.unwrap_or_default();
+        Ok(cluster::pools(&String::from_utf8_lossy(&bytes)))
+    }
+
+    /// Fails unless /etc/pve is mounted and can be written.
+    pub fn require_quorum(&self) -> Result<()> {
+        pvehatch_model::require_quorum(&self.members()?)
+    }
+
+    /// pmxcfs makes these files up when they are read, so they exist exactly while it is mounted.
+    fn read_status<T>(&self, path: &str, parse: fn(&[u8]) -> serde_json::Result<T>) -> Result<T> {
+        let Ok(Some(bytes)) = self.read(path) else {
+            return Err(Error::new(Reason::Unavailable, "/etc/pve is not mounted on the node")
+                .hint("if pve-cluster is restarting, try again; otherwise see `systemctl status pve-cluster`"));
+        };
+        parse(&bytes).map_err(|error| Error::new(Reason::Unavailable, format!("{path}: {error}")))
+    }
+}

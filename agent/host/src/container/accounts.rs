@@ -1,0 +1,67 @@
+//! A container's /etc/passwd and /etc/group. Its root may have put anything in their place.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use nix::fcntl::OFlag;
+use pvehatch_model::Guest;
+use pvehatch_pve::lxc::IdKind;
+use pvehatch_pve::props::Props;
+
+use super::source::open_in;
+use crate::Host;
+
+const MOST_BYTES: u64 = 1 << 20;
+
+impl Host {
+    /// `None` unless the container is running or its root is a folder, and the file is a plain one.
+    pub fn guest_accounts(&self, guest: &Guest, kind: IdKind) -> Option<Vec<u8>> {
+        let name = match kind {
+            IdKind::User => "passwd",
+            IdKind::Group => "group",
+        };
+        let roots = [self.root_volume(guest), self.running_root(guest)];
+        (roots.into_iter().flatten()).find_map(|root| read_in_etc(self.path(root), name))
+    }
+
+    fn root_volume(&self, guest: &Guest) -> Option<PathBuf> {
+        let rootfs = Props::parse(guest.config.main().get("rootfs")?, "volume");
+        let volume = rootfs.get("volume")?.parse().ok()?;
+        self.volume(&volume).ok()?.path
+    }
+
+    /// Where systemd, and where any other init, runs in the cgroups that Proxmox makes.
+    fn running_root(&self, guest: &Guest) -> Option<PathBuf> {
+        let pid = ["ns/init.scope", "ns"].into_iter().find_map(|group| {
+            let list = format!("/sys/fs/cgroup/lxc/{}/{group}/cgroup.procs", guest.vmid);
+            self.read_text(list)
+                .ok()??
+                .lines()
+                .next()?
+                .parse::<u32>()
+                .ok()
+        })?;
+        Some(format!("/proc/{pid}/root").into())
+    }
+}
+
+fn read_in_etc(root: PathBuf, name: &str) -> Option<Vec<u8>> {
+    // Naming "." refuses a volume that is a disk, without opening it.
+    let root = File::open(root.join(".")).ok()?;
+    let etc = open_in(&root, "etc", OFlag::O_PATH | OFlag::O_DIRECTORY).ok()?;
+    // To open a device or a pipe would have effects, so look first and then open the same inode.
+    let handle = open_in(&etc, name, OFlag::O_PATH).ok()?;
+    let file = handle.metadata().ok()?;
+    // A file that is mounted over it could be one of /proc, whose reading can block.
+    let is_plain = file.is_file() && file.dev() == root.metadata().ok()?.dev();
+    if !is_plain || file.len() > MOST_BYTES {
+        return None;
+    }
+    let opened = File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok()?;
+    let mut bytes = Vec::new();
+    opened.take(file.len()).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}

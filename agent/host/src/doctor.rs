@@ -1,0 +1,45 @@
+//! Asks the node whether what a config names is there, and whether a guest agent answers.
+
+use std::path::Path;
+use std::time::Duration;
+
+use pvehatch_model::error::{Error, Result};
+use pvehatch_pve::Vmid;
+use pvehatch_pve::qemu::PciAddress;
+
+use super::{Command, Host, Tool};
+
+/// Proxmox itself waits 3 s for the guest.
+const PING_TIME: Duration = Duration::from_secs(30);
+
+/// Links are followed, as a start follows them.
+pub fn has_path(host: &Host, path: impl AsRef<Path>) -> Result<bool> {
+    let path = path.as_ref();
+    match host.path(path).try_exists() {
+        Err(error) if error.kind() == std::io::ErrorKind::NotADirectory => Ok(false),
+        other => {
+            other.map_err(|error| Error::io(format_args!("look for {}", path.display()), error))
+        }
+    }
+}
+
+pub fn has_pci_device(host: &Host, address: PciAddress) -> Result<bool> {
+    let name = address.to_string();
+    // Every device has a function 0.
+    let function = if name.contains('.') { "" } else { ".0" };
+    has_path(host, format!("/sys/bus/pci/devices/{name}{function}"))
+}
+
+/// Goes through `qm`: the agent's socket takes one client, and a second could upset a backup.
+pub fn guest_agent_answers(host: &Host, vmid: Vmid) -> Result<bool> {
+    let command = Command::new(Tool::Qm)
+        .args(["guest", "cmd"])
+        .arg(vmid)
+        .arg("ping");
+    let output = host.query(&command.clone().timeout(PING_TIME))?;
+    match output.code {
+        0 => Ok(true),
+        _ if output.stderr.contains("QEMU guest agent is not running") => Ok(false),
+        _ => Err(output.failure(&command)),
+    }
+}

@@ -1,0 +1,139 @@
+//! Downloads an image, going on from where an earlier try broke off.
+
+use std::io::Read;
+
+use bytes::Bytes;
+use pvehatch_image::Piece;
+use pvehatch_model::error::Result;
+use pvehatch_model::image::{Link, SourceFile};
+use pvehatch_policy::Approved;
+use ureq::Body;
+use ureq::http::Response;
+
+use super::fetch::{Get, RETRY_PAUSES, broken, header, is_passing, lasting};
+use super::transfer::Arrival;
+use super::work_files::{Origin, WorkFiles};
+use super::{Fetcher, Transfer, rejection};
+use crate::Host;
+
+/// However much each try adds.
+const MOST_TRIES: usize = 50;
+const READ_BLOCK: usize = 256 * 1024;
+
+pub struct Download<'a> {
+    pub transfer: Transfer<'a>,
+    pub link: &'a Link,
+    /// What the image's record will know the address by.
+    pub address_id: String,
+    pub fetcher: Fetcher<'a>,
+}
+
+impl Download<'_> {
+    pub fn run(&self, host: &Host, approved: &Approved) -> Result<SourceFile> {
+        self.transfer.image_file.require_approved(approved)?;
+        let work = WorkFiles::lock(host, &self.transfer.image_file)?;
+        let id = self.resume_id(host);
+        let kept = || work.kept(&id).map_or(0, |(_, length)| length);
+        let (mut furthest, mut pauses, mut tries) = (kept(), RETRY_PAUSES.iter(), 0);
+        loop {
+            let error = match self.try_once(host, &work, &id) {
+                Err(error) if is_passing(&error) => error,
+                result => return result,
+            };
+            if kept() > furthest {
+                (furthest, pauses) = (kept(), RETRY_PAUSES.iter());
+            }
+            tries += 1;
+            match pauses.next().filter(|_| tries < MOST_TRIES) {
+                Some(pause) => std::thread::sleep(*pause),
+                None if kept() > 0 => return Err(lasting(error).hint("running it again resumes")),
+                None => return Err(lasting(error)),
+            }
+        }
+    }
+
+    /// With a checksum any mirror can go on, and damage would show. Without one, the spool is
+    /// trusted only until a reboot, because a power cut can leave holes in it.
+    fn resume_id(&self, host: &Host) -> String {
+        if let Some(checksum) = &self.transfer.checksum {
+            return checksum.to_string();
+        }
+        let boot = host.read_text("/proc/sys/kernel/random/boot_id");
+        format!(
+            "{} {}",
+            self.address_id,
+            boot.ok().flatten().unwrap_or_default().trim()
+        )
+    }
+
+    fn try_once(&self, host: &Host, work: &WorkFiles<'_>, id: &str) -> Result<SourceFile> {
+        let is_guarded = self.transfer.checksum.is_some();
+        let kept = work.kept(id);
+        let kept = kept.filter(|(origin, _)| is_guarded || origin.version.is_some());
+        let mut headers = Vec::new();
+        if let Some((origin, length)) = &kept {
+            headers.push(("range", format!("bytes={length}-")));
+            let version = origin.version.clone().filter(|_| !is_guarded);
+            headers.extend(version.map(|version| ("if-range", version)));
+        }
+        let response = self.fetcher.get(&Get {
+            link: self.link,
+            headers,
+            time_limit: None,
+            is_guarded,
+        })?;
+        let version = version_of(&response);
+        let (start, total) = match (response.status().as_u16(), kept, range_of(&response)) {
+            (200, ..) => {
+                work.begin(&Origin {
+                    id: id.to_owned(),
+                    version,
+                })?;
+                (0, response.body().content_length())
+            }
+            (206, Some((origin, length)), Some((start, total)))
+                if start == length && (is_guarded || version == origin.version) =>
+            {
+                (start, Some(total))
+            }
+            _ => {
+                work.discard_transfer();
+                return Err(broken(self.link, "the file has changed on the server"));
+            }
+        };
+        if total.is_some_and(|total| total > self.transfer.max_size) {
+            let too_large = pvehatch_image::Error::TooLarge(self.transfer.max_size);
+            return Err(rejection(self.link, too_large));
+        }
+        self.transfer
+            .room
+            .require(total.unwrap_or(0).saturating_sub(start))?;
+        let arrival = Arrival {
+            step: "downloading",
+            start,
+            total,
+            address_id: Some(self.address_id.clone()),
+        };
+        let (mut body, mut block) = (response.into_body().into_reader(), vec![0; READ_BLOCK]);
+        let pieces = std::iter::from_fn(|| match body.read(&mut block) {
+            Ok(0) => None,
+            Ok(read) => Some(Ok(Piece::Data(Bytes::copy_from_slice(&block[..read])))),
+            Err(cause) => Some(Err(broken(self.link, cause))),
+        });
+        self.transfer.take_in(host, work, arrival, pieces)
+    }
+}
+
+/// A weak ETag promises only the same meaning, not the same bytes.
+fn version_of(response: &Response<Body>) -> Option<String> {
+    let etag = header(response, "etag").filter(|etag| !etag.starts_with("W/"));
+    etag.or(header(response, "last-modified"))
+        .map(str::to_owned)
+}
+
+/// The first byte and the whole size, from `bytes FIRST-LAST/SIZE`.
+fn range_of(response: &Response<Body>) -> Option<(u64, u64)> {
+    let range = header(response, "content-range")?.strip_prefix("bytes ")?;
+    let (first, rest) = range.split_once('-')?;
+    Some((first.parse().ok()?, rest.split_once('/')?.1.parse().ok()?))
+}

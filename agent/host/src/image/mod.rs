@@ -1,0 +1,207 @@
+//! Disk images in `import` storage.
+//!
+//! Beside the images lies the folder `.pvehatch`, which Proxmox does not list. It holds a record of
+//! where each image came from, and every file that is not yet whole and vetted. It is on the same
+//! file system, so an image appears by one rename, and on shared storage every node sees it.
+
+mod download;
+mod fetch;
+mod publish;
+mod record;
+mod room;
+mod settings;
+mod transfer;
+mod work_files;
+
+use std::fs::{self, File, Metadata};
+use std::io::{BufReader, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use pvehatch_image::{Format, Vetted};
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_model::image::ImageRecord;
+use pvehatch_model::{SETTINGS_PATH, Step};
+use pvehatch_policy::Approved;
+use pvehatch_pve::VolumeId;
+use pvehatch_pve::storage::Content;
+
+pub use self::download::Download;
+pub use self::fetch::Fetcher;
+pub use self::publish::{Publish, Published, Reuse};
+pub use self::room::Room;
+pub use self::settings::ImageSettings;
+pub use self::transfer::{Sender, Transfer, Upload, Watcher, verify};
+use super::Host;
+use super::storage::Folder;
+
+const OWN_FOLDER: &str = ".pvehatch";
+
+/// The file of one image, which need not exist.
+#[derive(Debug, Clone)]
+pub struct ImageFile {
+    pub volume: VolumeId,
+    /// The format that Proxmox reads a file of this name as.
+    pub format: Format,
+    folder: PathBuf,
+    file: String,
+}
+
+/// An image that Proxmox can see.
+#[derive(Debug, Clone)]
+pub struct StoredImage {
+    pub image_file: ImageFile,
+    pub metadata: Metadata,
+    /// `None` unless the agent stored or compared this very file.
+    pub record: Option<ImageRecord>,
+}
+
+impl ImageFile {
+    pub fn new(folder: &Folder, file: &str) -> Result<Self> {
+        let volume = folder.volume(file)?;
+        let Some(format) = Format::of_stored_name(file).filter(|_| !file.starts_with('.')) else {
+            let message = format!("{volume} is not the name of a qcow2, raw or vmdk image");
+            return Err(Error::invalid(message));
+        };
+        Ok(Self {
+            volume,
+            format,
+            folder: folder.path.clone(),
+            file: file.to_owned(),
+        })
+    }
+
+    /// Fails unless storing this very image has been approved.
+    fn require_approved(&self, approved: &Approved) -> Result<()> {
+        let step = Step::StoreImage {
+            volume: self.volume.clone(),
+        };
+        match approved.steps().contains(&step) {
+            true => Ok(()),
+            false => Err(Error::internal(format!(
+                "storing {} was not approved",
+                self.volume
+            ))),
+        }
+    }
+
+    pub fn file_name(&self) -> &str {
+        &self.file
+    }
+
+    fn path(&self) -> PathBuf {
+        self.folder.join(&self.file)
+    }
+
+    /// One of the hidden files that belong to this image.
+    fn own(&self, suffix: &str) -> PathBuf {
+        let name = format!("{}.{suffix}", self.file);
+        self.folder.join(OWN_FOLDER).join(name)
+    }
+
+    fn failed(&self, doing: &str, error: std::io::Error) -> Error {
+        Error::io(format_args!("{doing} {}", self.volume), error)
+    }
+}
+
+impl Host {
+    /// The file of an image, by its volume id.
+    pub fn image_file(&self, volume: &VolumeId) -> Result<ImageFile> {
+        let (folder, file) = self.locate(volume, Content::Import)?;
+        ImageFile::new(&folder, file)
+    }
+
+    pub fn image(&self, image_file: &ImageFile) -> Result<Option<StoredImage>> {
+        let metadata = match fs::metadata(self.path(image_file.path())) {
+            Ok(metadata) if metadata.is_file() => metadata,
+            Ok(_) => {
+                let message = format!("{} is not a regular file", image_file.volume);
+                return Err(Error::new(Reason::PreconditionFailed, message));
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            Err(error) => return Err(image_file.failed("look at", error)),
+        };
+        Ok(Some(StoredImage {
+            record: record::load_for(&self.path(image_file.own(work_files::RECORD)), &metadata),
+            image_file: image_file.clone(),
+            metadata,
+        }))
+    }
+
+    pub fn images(&self, folder: &Folder) -> Result<Vec<StoredImage>> {
+        let names = self.files_in(folder)?;
+        let image_files = names
+            .iter()
+            .filter_map(|name| ImageFile::new(folder, name).ok());
+        image_files
+            .filter_map(|image_file| self.image(&image_file).transpose())
+            .collect()
+    }
+
+    /// The record of a file that has been uploaded and vetted, and waits for an apply.
+    pub fn ready_image(&self, image_file: &ImageFile) -> Option<ImageRecord> {
+        let metadata = fs::metadata(self.path(image_file.own(work_files::READY))).ok()?;
+        record::load_for(
+            &self.path(image_file.own(work_files::READY_RECORD)),
+            &metadata,
+        )
+    }
+
+    /// The space that a broken transfer takes up already, and that its resume will not need again.
+    pub fn spooled_bytes(&self, image_file: &ImageFile) -> u64 {
+        fs::metadata(self.path(image_file.own(work_files::SPOOL)))
+            .map_or(0, |spool| spool.blocks() * 512)
+    }
+
+    /// Vets a file that got into storage by some other way.
+    pub fn vet_image(&self, image_file: &ImageFile) -> Result<Vetted> {
+        let file =
+            File::open(self.path(image_file.path())).map_err(|e| image_file.failed("open", e))?;
+        let vetted = pvehatch_image::vet(BufReader::new(file));
+        let vetted = vetted.map_err(|error| rejection(&image_file.volume, error))?;
+        if vetted.format != image_file.format {
+            let (volume, format) = (&image_file.volume, vetted.format);
+            let message =
+                format!("{volume} is really a {format} image, so its import would be garbage");
+            return Err(Error::new(Reason::ImageRejected, message)
+                .hint("store it with `pvehatch image put`, which names it by its content"));
+        }
+        Ok(vetted)
+    }
+}
+
+/// `name` is what the user knows the file as.
+pub fn rejection(name: impl std::fmt::Display, error: pvehatch_image::Error) -> Error {
+    use pvehatch_image::Error::{Io, Source, TooLarge, Unsupported};
+    let reason = match error {
+        // The agent's own errors travel through the image crate inside these.
+        Io(cause) | Source(cause) => {
+            let other = |cause| Error::io(format_args!("store {name}"), cause);
+            return cause.downcast().unwrap_or_else(other);
+        }
+        TooLarge(limit) => {
+            let message = format!(
+                "{name} is larger than the limit of {} once unpacked",
+                room::size(limit)
+            );
+            return Error::new(Reason::LimitExceeded, message).hint(format!(
+                "the limit is the lower of the image's max_size and images.max_size in {}",
+                SETTINGS_PATH
+            ));
+        }
+        Unsupported { .. } => Reason::Unsupported,
+        _ => Reason::ImageRejected,
+    };
+    let rejection = Error::new(reason, format!("{name} {error}"));
+    error.remedy().into_iter().fold(rejection, Error::hint)
+}
+
+impl StoredImage {
+    pub fn summary(&self) -> String {
+        let size = self.metadata.len();
+        match self.record.as_ref().and_then(ImageRecord::content_id) {
+            Some(sha256) => format!("{size} bytes, from sha256:{sha256:.12}"),
+            None => format!("{size} bytes"),
+        }
+    }
+}

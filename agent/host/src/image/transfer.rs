@@ -1,0 +1,309 @@
+//! From arriving bytes to a file that is checked, vetted, in its final format and still hidden.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader};
+
+use pvehatch_image::{Checksum, Format, Hasher, Limits, Piece, Received, Vetted};
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_model::image::SourceFile;
+use pvehatch_policy::Approved;
+use pvehatch_proto::WarningCode;
+use pvehatch_proto::v1::ImageSource;
+
+use super::work_files::{CONVERTED, Origin, READY, READY_RECORD, SPOOL, UNPACKED, WorkFiles};
+use super::{ImageFile, Room, record, rejection};
+use crate::{Command, Host, Tool};
+
+/// Where a transfer goes, and the terms on which it is taken.
+pub struct Transfer<'a> {
+    pub image_file: ImageFile,
+    /// What the user knows the file as.
+    pub label: String,
+    pub checksum: Option<Checksum>,
+    pub max_size: u64,
+    pub room: Room,
+    pub watcher: Watcher<'a>,
+}
+
+/// Told of each step, with the bytes done and in all. An error from it breaks off the transfer.
+pub type Watcher<'a> = &'a dyn Fn(&str, u64, Option<u64>) -> Result<()>;
+
+/// The client's end of an upload.
+pub trait Sender {
+    /// Tells it what the node has already. It answers with where it will go on from.
+    fn offer(&self, kept: ImageSource) -> Result<u64>;
+
+    fn next_piece(&self) -> Result<Option<Piece>>;
+}
+
+/// Takes in a file from a client.
+pub struct Upload<'a> {
+    pub transfer: Transfer<'a>,
+    pub size: u64,
+    pub sender: &'a dyn Sender,
+}
+
+impl Upload<'_> {
+    pub fn run(&self, host: &Host, approved: &Approved) -> Result<ImageSource> {
+        self.transfer.image_file.require_approved(approved)?;
+        let work = WorkFiles::lock(host, &self.transfer.image_file)?;
+        let origin = Origin {
+            id: format!("upload of {} bytes", self.size),
+            version: None,
+        };
+        let (offer, is_in_spool) = match work.kept(&origin.id) {
+            Some((_, size)) => {
+                let digests = Hasher::new(None).digest(work.open(SPOOL)?);
+                let sha256 = digests.map_err(|error| work.failed(error))?.sha256;
+                (ImageSource { size, sha256 }, true)
+            }
+            None => (self.already_whole(host)?.unwrap_or_default(), false),
+        };
+        let start = match self.sender.offer(offer.clone())? {
+            0 => work.begin(&origin).map(|()| 0)?,
+            start if start != offer.size => {
+                return Err(Error::invalid(
+                    "an upload resumes at 0 or at the offered size",
+                ));
+            }
+            start if is_in_spool => start,
+            _ => return Ok(offer),
+        };
+        let pieces = std::iter::from_fn(|| self.sender.next_piece().transpose());
+        let arrival = Arrival {
+            step: "receiving",
+            start,
+            total: Some(self.size),
+            address_id: None,
+        };
+        let source = self.transfer.take_in(host, &work, arrival, pieces)?;
+        Ok(ImageSource {
+            size: source.size,
+            sha256: source.sha256,
+        })
+    }
+
+    /// A file of this size that another call has just uploaded or stored.
+    fn already_whole(&self, host: &Host) -> Result<Option<ImageSource>> {
+        let Transfer {
+            image_file,
+            checksum,
+            ..
+        } = &self.transfer;
+        let stored = host.image(image_file)?.and_then(|image| image.record);
+        Ok((host.ready_image(image_file).into_iter().chain(stored))
+            .flat_map(|record| record.sources)
+            .filter(|source| {
+                checksum
+                    .iter()
+                    .all(|sum| sum.is_among(&source.sha256, source.sha512.as_deref()) == Some(true))
+            })
+            .find(|source| source.size == self.size)
+            .map(|SourceFile { size, sha256, .. }| ImageSource { size, sha256 }))
+    }
+}
+
+/// The bytes that are about to arrive.
+pub(super) struct Arrival {
+    pub step: &'static str,
+    /// How many the spool has already.
+    pub start: u64,
+    pub total: Option<u64>,
+    pub address_id: Option<String>,
+}
+
+impl Transfer<'_> {
+    /// Makes the ready file. If `pieces` breaks off, the spool stays for a resume. After any
+    /// other failure nothing stays, because the same bytes would fail again.
+    pub(super) fn take_in(
+        &self,
+        host: &Host,
+        work: &WorkFiles<'_>,
+        arrival: Arrival,
+        pieces: impl Iterator<Item = Result<Piece>>,
+    ) -> Result<SourceFile> {
+        let limits = Limits {
+            max_size: self.max_size,
+            check_room: &|| self.room.require(0).map_err(io::Error::other),
+        };
+        let pieces = self.counted(&arrival, pieces);
+        let pieces = pieces.map(|piece| piece.map_err(io::Error::other));
+        let (spool, unpacked) = (work.open(SPOOL)?, work.create(UNPACKED)?);
+        let hasher = Hasher::new(self.checksum.as_ref());
+        let result = match pvehatch_image::receive(pieces, &spool, &unpacked, hasher, &limits) {
+            Ok(received) => self.make_ready(host, work, received, arrival.address_id),
+            Err(broken @ pvehatch_image::Error::Source(_)) => {
+                work.discard(&[UNPACKED]);
+                return Err(rejection(&self.label, broken));
+            }
+            Err(error) => Err(rejection(&self.label, error)),
+        };
+        work.discard_transfer();
+        result
+    }
+
+    /// Tells the watcher of each piece, and fails unless they add up to the announced size.
+    fn counted(
+        &self,
+        arrival: &Arrival,
+        mut pieces: impl Iterator<Item = Result<Piece>>,
+    ) -> impl Iterator<Item = Result<Piece>> {
+        let (step, total, mut done) = (arrival.step, arrival.total, arrival.start);
+        let mut next = move || {
+            let piece = pieces.next().transpose()?;
+            done = done.saturating_add(piece.as_ref().map_or(0, Piece::size));
+            match total {
+                Some(total) if done > total || (piece.is_none() && done < total) => {
+                    let message = format!("{} gave {done} bytes instead of {total}", self.label);
+                    Err(Error::new(Reason::Unavailable, message))
+                }
+                _ => (self.watcher)(step, done, total).map(|()| piece),
+            }
+        };
+        std::iter::from_fn(move || next().transpose())
+    }
+
+    fn make_ready(
+        &self,
+        host: &Host,
+        work: &WorkFiles<'_>,
+        received: Received,
+        address_id: Option<String>,
+    ) -> Result<SourceFile> {
+        self.verify(&received)?;
+        let mut part = received.packing.map_or(SPOOL, |_| UNPACKED);
+        let mut vetted = self.vet(&work.open(part)?)?;
+        let warnings = self.judge(&received, &vetted)?;
+        let failed = |error| work.failed(error);
+        if vetted.format == Format::Raw {
+            // Drops the footer of a fixed VHD.
+            work.open(part)?
+                .set_len(vetted.virtual_size)
+                .map_err(failed)?;
+        }
+        if vetted.format != self.image_file.format {
+            self.convert(host, work, part, &vetted)?;
+            part = CONVERTED;
+            vetted = self.vet(&work.open(part)?)?;
+        }
+        if vetted.format != self.image_file.format {
+            let message = format!(
+                "{} holds a {} image in place of a disk",
+                self.label, vetted.format
+            );
+            return Err(Error::new(Reason::ImageRejected, message));
+        }
+        let file = work.open(part)?;
+        let metadata = file
+            .sync_all()
+            .and_then(|()| file.metadata())
+            .map_err(failed)?;
+        let source = SourceFile {
+            size: received.size,
+            sha256: received.digests.sha256,
+            sha512: received.digests.sha512,
+            packing: received.packing.map(|packing| packing.to_string()),
+            address_id,
+        };
+        let mut record = record::of(&metadata, vetted.virtual_size, vec![source.clone()]);
+        record.warnings = warnings;
+        work.discard(&[READY_RECORD]);
+        fs::rename(work.path(part), work.path(READY))
+            .and_then(|()| record::save(&work.path(READY_RECORD), &record))
+            .map_err(failed)?;
+        Ok(source)
+    }
+
+    fn verify(&self, received: &Received) -> Result<()> {
+        match &self.checksum {
+            Some(wanted) => {
+                let actual = received.digests.counterpart(wanted).unwrap_or_default();
+                verify(&self.label, wanted, actual)
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn vet(&self, file: &File) -> Result<Vetted> {
+        pvehatch_image::vet(BufReader::new(file)).map_err(|error| rejection(&self.label, error))
+    }
+
+    /// Warns of oddities that some vendors' images have, and refuses one that may be a truncation.
+    fn judge(&self, received: &Received, vetted: &Vetted) -> Result<Vec<(String, String)>> {
+        let (label, mut warnings) = (&self.label, Vec::new());
+        if let Some(end) = vetted.partitions_overrun_to {
+            let size = vetted.virtual_size;
+            let finding = format!("its partitions end at byte {end}, but it has only {size}");
+            if self.checksum.is_none() && received.packing.is_none() {
+                let message = format!("{label} looks truncated: {finding}");
+                return Err(Error::new(Reason::ImageRejected, message)
+                    .hint("if it is meant to be so, give its checksum"));
+            }
+            let message = format!("{label} needs a larger disk than itself: {finding}");
+            warnings.push((WarningCode::PartitionsOverrun.as_ref().to_owned(), message));
+        }
+        if received.had_trailer {
+            let message =
+                format!("{label} has other bytes after its gzip data, which are left out");
+            warnings.push((WarningCode::TrailerIgnored.as_ref().to_owned(), message));
+        }
+        Ok(warnings)
+    }
+
+    /// qemu-img is told the format, so it never guesses one that was not vetted.
+    fn convert(
+        &self,
+        host: &Host,
+        work: &WorkFiles<'_>,
+        part: &str,
+        vetted: &Vetted,
+    ) -> Result<()> {
+        let (from, to) = (vetted.format, self.image_file.format);
+        (self.watcher)("converting", 0, None)?;
+        // qemu-img is no Proxmox tool and knows of no root, so it gets the paths as they really are.
+        let path = |part| std::path::absolute(work.path(part)).map_err(|error| work.failed(error));
+        let qemu_img = |verb, output: Format| {
+            let formats = ["-f", from.driver(), "-O", output.driver()];
+            Command::new(Tool::QemuImg).arg(verb).args(formats)
+        };
+        let explained = |error: Error| {
+            error.hint(format!(
+                "{} is {from}, and is to be stored as {to}",
+                self.label
+            ))
+        };
+        // A qcow2 file's size is that of its data, and holes make the same true of the others.
+        let measure = qemu_img("measure", Format::Qcow2).arg("--output=json");
+        let measured = host
+            .run(&measure.arg(path(part)?.display()))
+            .map_err(explained)?;
+        let needed = serde_json::from_str::<serde_json::Value>(&measured.stdout).ok();
+        let needed = needed.and_then(|sizes| sizes.get("required")?.as_u64());
+        let needed = needed.unwrap_or(vetted.virtual_size);
+        if needed > self.max_size {
+            let too_large = pvehatch_image::Error::TooLarge(self.max_size);
+            return Err(rejection(&self.label, too_large));
+        }
+        self.room.require(needed)?;
+        work.create(CONVERTED)?;
+        let files = [path(part)?, path(CONVERTED)?];
+        let convert = qemu_img("convert", to).args(files.iter().map(|file| file.display()));
+        host.run(&convert.copies_a_disk())
+            .map(drop)
+            .map_err(explained)
+    }
+}
+
+pub fn verify(label: &str, wanted: &Checksum, actual: &str) -> Result<()> {
+    if actual == wanted.hex() {
+        return Ok(());
+    }
+    let message = format!(
+        "{label} does not have the {} checksum that was given",
+        wanted.algorithm()
+    );
+    Err(Error::new(Reason::ChecksumMismatch, message)
+        .hint(format!("expected {}", wanted.hex()))
+        .hint(format!("found    {actual}"))
+        .hint("the checksum is that of the file as it is published, before any unpacking"))
+}

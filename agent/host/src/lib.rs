@@ -1,0 +1,94 @@
+//! The node: its files, locks, tools and buses. No other layer has effects.
+//!
+//! Anyone may read. [`Host::perform`] is the only way to change a guest or a storage, and takes only
+//! steps that `policy` has approved. Paths are the node's own, and [`Host::path`] puts them under
+//! the root.
+
+pub mod api_token;
+pub mod cloudinit;
+mod cluster;
+mod command;
+mod container;
+pub mod device;
+pub mod doctor;
+mod files;
+mod grants;
+mod guest;
+pub mod image;
+pub mod limits;
+pub mod mail;
+pub mod network;
+mod own_folder;
+mod perform;
+mod power;
+mod process;
+mod random;
+pub mod snippet;
+pub mod storage;
+mod store;
+pub mod systemd;
+mod vm;
+pub mod webhook;
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use pvehatch_pve::NodeName;
+
+use self::command::{Command, Output, Tool};
+pub use self::own_folder::{ClusterLock, Scope};
+use self::process::Process;
+pub use self::random::random;
+pub use self::store::{Migration, Store, Stored};
+use crate::limits::Limit;
+
+pub struct Host {
+    root: PathBuf,
+    node: OnceLock<NodeName>,
+    /// Noted at the start, because after an upgrade the kernel calls it "pvehatchd (deleted)".
+    own_program: PathBuf,
+    tool_processes: Limit,
+    tool_time: Duration,
+}
+
+impl Host {
+    /// The node whose `/` is `root`. `tool_time` is for a tool that copies no disk.
+    pub fn open(root: &Path, tool_processes: usize, tool_time: Duration) -> Self {
+        Self {
+            root: root.to_owned(),
+            node: OnceLock::new(),
+            own_program: std::env::current_exe().unwrap_or_else(|_| "pvehatchd".into()),
+            tool_processes: Limit::new("tool_processes", tool_processes),
+            tool_time,
+        }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Where a path of the node is for this process.
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = path.as_ref();
+        self.root.join(path.strip_prefix("/").unwrap_or(path))
+    }
+}
+
+#[cfg(test)]
+impl Host {
+    /// A node `pve1` without guests, in a temporary folder that lives as long as the first value.
+    pub fn scratch() -> (tempfile::TempDir, Self) {
+        let root = tempfile::tempdir().unwrap();
+        let host = Self::open(root.path(), 1, Duration::from_secs(60));
+        host.put("/etc/pve/.members", r#"{"nodename":"pve1","version":0}"#);
+        host.put("/etc/pve/.vmlist", r#"{"version":1}"#);
+        (root, host)
+    }
+
+    pub fn put(&self, path: &str, content: impl AsRef<[u8]>) {
+        let path = self.path(path);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content).unwrap();
+    }
+}

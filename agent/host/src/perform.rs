@@ -1,0 +1,165 @@
+//! The one place where a step becomes a command or a write.
+
+use pvehatch_model::container::HelperJob;
+use pvehatch_model::error::{Error, Result};
+use pvehatch_model::{Changes, Step};
+use pvehatch_policy::Approved;
+use pvehatch_pve::{GuestKind, Vmid};
+
+use crate::{Command, Host, Tool, api_token};
+
+impl Host {
+    /// Runs the steps in order, up to the first failure. It also stops before a step that was
+    /// planned on a config which an earlier one has rewritten: plan again to get the rest.
+    pub fn perform(&self, approved: Approved) -> Result<()> {
+        let mut last_write: Option<&Step> = None;
+        for step in approved.steps() {
+            match (last_write, step) {
+                // Growing a disk reads the config for itself.
+                (Some(Step::Grow { .. }), Step::Grow { .. }) => {}
+                (Some(_), _) if rewrites_config(step) => break,
+                _ => {}
+            }
+            self.perform_one(step)?;
+            last_write = Some(step).filter(|it| rewrites_config(it)).or(last_write);
+        }
+        Ok(())
+    }
+
+    fn perform_one(&self, step: &Step) -> Result<()> {
+        let qm = |verb: &str| Command::new(Tool::Qm).arg(verb);
+        match step {
+            Step::SetConfig {
+                kind,
+                vmid,
+                digest,
+                changes,
+            } => self.set_config(*kind, *vmid, digest, changes),
+            Step::EditRaw {
+                vmid, digest, edit, ..
+            } => self.edit_raw(*vmid, digest, edit),
+            Step::CreateVm {
+                vmid,
+                pool,
+                changes,
+            } => self.configure_vm(
+                *vmid,
+                qm("create").arg(vmid).optional("pool", pool.as_ref()),
+                changes,
+            ),
+            Step::CloneVm {
+                vmid,
+                source,
+                name,
+                full,
+                storage,
+                pool,
+            } => {
+                let command = qm("clone").args([source, vmid]).option("name", name);
+                let command = command.option("full", u8::from(*full)).copies_a_disk();
+                let command = command.optional("storage", storage.as_ref().filter(|_| *full));
+                self.run(&command.optional("pool", pool.as_ref())).map(drop)
+            }
+            Step::Grow {
+                vmid,
+                slot,
+                volume,
+                size,
+            } => self.grow(*vmid, *slot, volume, *size),
+            Step::MakeTemplate { vmid, disks } if disks.is_empty() => self.make_template(*vmid),
+            Step::MakeTemplate { vmid, disks } => disks.iter().try_for_each(|slot| {
+                self.run(&qm("template").arg(vmid).option("disk", slot))
+                    .map(drop)
+            }),
+            Step::Power {
+                kind,
+                vmid,
+                action,
+                through_ha,
+            } => self.switch(*kind, *vmid, *action, *through_ha),
+            Step::StartHelper { job, .. } => self.run(&helper_command(job)).map(drop),
+            Step::HelperJob(HelperJob::CreateFolder(folder)) => self.create_folder(folder),
+            Step::HelperJob(HelperJob::DelegateIds(ids)) => self.delegate(ids),
+            Step::MakeExecutable { volume, sha256 } => self.make_snippet_executable(volume, sha256),
+            Step::WriteSnippet { volume, content } => self.write_snippet(volume, content),
+            Step::RemoveSnippet { volume } => self.remove_snippet(volume),
+            Step::WriteHold { hold, .. } => {
+                self.write_snippet(&hold.volume, hold.content.as_bytes())
+            }
+            Step::RemoveHold { volume, .. } => match self.snippet_uses(volume)?.is_empty() {
+                true => self.remove_snippet(volume),
+                false => Ok(()),
+            },
+            Step::StoreIgnition {
+                vmid,
+                storage,
+                content,
+            } => self.store_ignition(*vmid, storage.as_ref(), content),
+            Step::SweepIgnition { vmid, storages } => self.sweep_ignition(*vmid, storages),
+            Step::StoreImage { volume } => {
+                Err(Error::internal(format!("{volume} needs a transfer")))
+            }
+            Step::RemoveImage { volume } => self.remove_image(volume),
+            Step::Access(change) => self.run(&api_token::command(change)).map(drop),
+            Step::WritePrivateFile { path, content } => api_token::write_private(path, content),
+        }
+    }
+
+    fn set_config(
+        &self,
+        kind: GuestKind,
+        vmid: Vmid,
+        digest: &str,
+        changes: &Changes,
+    ) -> Result<()> {
+        let deleted = changes.iter().filter(|(_, (_, new))| new.is_none());
+        let deleted = Vec::from_iter(deleted.map(|(key, _)| key.as_str())).join(",");
+        let deleted = Some(deleted).filter(|it| !it.is_empty());
+        let set = Command::new(Tool::for_guest(kind)).arg("set").arg(vmid);
+        if kind == GuestKind::Vm {
+            return self.configure_vm(
+                vmid,
+                set.option("digest", digest).optional("delete", deleted),
+                changes,
+            );
+        }
+        let set = changes
+            .iter()
+            .fold(set, |set, (key, (_, new))| set.optional(key, new.as_ref()));
+        match self.run(&set.optional("delete", deleted).option("digest", digest)) {
+            // The value then waits for a restart, which reading back shows.
+            Err(error) if error.to_string().contains("unable to hotplug") => {
+                tracing::warn!("{error}");
+                Ok(())
+            }
+            result => result.map(drop),
+        }
+    }
+}
+
+fn rewrites_config(step: &Step) -> bool {
+    use Step::{CloneVm, CreateVm, EditRaw, Grow, MakeTemplate, SetConfig};
+    matches!(
+        step,
+        CloneVm { .. }
+            | CreateVm { .. }
+            | EditRaw { .. }
+            | Grow { .. }
+            | MakeTemplate { .. }
+            | SetConfig { .. }
+    )
+}
+
+fn helper_command(job: &HelperJob) -> Command {
+    let helper = Command::new(Tool::Agent).arg("helper");
+    match job {
+        HelperJob::CreateFolder(folder) => (helper.arg("create-folder"))
+            .option("path", &folder.path)
+            .option("uid", folder.uid)
+            .option("gid", folder.gid),
+        HelperJob::DelegateIds(ids) => (ids.ids())
+            .fold(helper.arg("delegate-ids"), |command, (kind, id)| {
+                command.option(kind, id)
+            }),
+    }
+}

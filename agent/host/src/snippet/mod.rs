@@ -1,0 +1,155 @@
+//! Reading and writing snippets. No write ever replaces a file that is executable.
+
+mod uses;
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_model::snippet::SnippetFile;
+use pvehatch_pve::VolumeId;
+use pvehatch_pve::cloudinit::MAX_SNIPPET_BYTES;
+use pvehatch_pve::storage::Content;
+use sha2::{Digest, Sha256};
+
+use super::storage::Folder;
+use super::{ClusterLock, Host, files};
+
+/// User data holds passwords, and only root reads snippets.
+const NEW_FILE_MODE: u32 = 0o600;
+
+/// One snippet's path, with the lock that every writer of its folder takes.
+struct Locked {
+    path: PathBuf,
+    file: Option<SnippetFile>,
+    _on_node: File,
+    _in_cluster: Option<ClusterLock>,
+}
+
+impl Host {
+    /// What a VM's start would read, or `None` if there is no such file.
+    pub fn read_snippet(&self, volume: &VolumeId) -> Result<Option<Vec<u8>>> {
+        let (folder, name) = self.locate(volume, Content::Snippets)?;
+        self.read(folder.path.join(name))
+    }
+
+    pub fn snippet(&self, volume: &VolumeId) -> Result<Option<SnippetFile>> {
+        let (folder, name) = self.locate(volume, Content::Snippets)?;
+        self.snippet_file(&folder, name)
+    }
+
+    pub fn snippet_file(&self, folder: &Folder, name: &str) -> Result<Option<SnippetFile>> {
+        let path = folder.path.join(name);
+        let Some(metadata) = self.entry(&path)? else {
+            return Ok(None);
+        };
+        let is_readable = metadata.is_file() && metadata.len() <= MAX_SNIPPET_BYTES as u64;
+        let content = if is_readable { self.read(&path)? } else { None };
+        Ok(Some(SnippetFile {
+            size: metadata.len(),
+            modified: metadata.modified().ok(),
+            is_regular: metadata.is_file(),
+            is_executable: metadata.is_file() && metadata.permissions().mode() & 0o111 != 0,
+            content,
+        }))
+    }
+
+    /// Creates or replaces a snippet in one step.
+    pub(crate) fn write_snippet(&self, volume: &VolumeId, content: &[u8]) -> Result<()> {
+        let locked = self.lock_snippet(volume)?;
+        locked.require_plain(volume)?;
+        let mode =
+            fs::metadata(&locked.path).map_or(NEW_FILE_MODE, |it| it.permissions().mode() & 0o666);
+        // Proxmox lists every name but those with a leading dot.
+        let temporary = locked.path.with_file_name(".pvehatch.tmp");
+        files::replace_through(&temporary, &locked.path, content, mode)
+            .map_err(|error| Error::io(format_args!("write {volume}"), error))
+    }
+
+    /// Removes a snippet, if it exists.
+    pub(crate) fn remove_snippet(&self, volume: &VolumeId) -> Result<()> {
+        let locked = self.lock_snippet(volume)?;
+        locked.require_plain(volume)?;
+        match locked.file {
+            Some(_) => fs::remove_file(&locked.path)
+                .map_err(|error| Error::io(format_args!("remove {volume}"), error)),
+            None => Ok(()),
+        }
+    }
+
+    /// Makes a snippet executable if it has this SHA-256. From then on no client can change it.
+    pub(crate) fn make_snippet_executable(&self, volume: &VolumeId, sha256: &str) -> Result<()> {
+        let locked = self.lock_snippet(volume)?;
+        let failed = |error| Error::io(format_args!("make {volume} executable"), error);
+        let (file, content) = open_and_read(&locked.path).map_err(failed)?;
+        if hex::encode(Sha256::digest(content)) != sha256 {
+            let message = format!("{volume} has changed since its SHA-256 was checked");
+            return Err(Error::new(Reason::ChecksumMismatch, message));
+        }
+        file.set_permissions(Permissions::from_mode(0o755))
+            .map_err(failed)
+    }
+
+    fn lock_snippet(&self, volume: &VolumeId) -> Result<Locked> {
+        let (folder, name) = self.locate(volume, Content::Snippets)?;
+        let path = self.path(&folder.path);
+        let on_node = fs::create_dir_all(&path)
+            .and_then(|()| File::open(&path))
+            .and_then(|folder| folder.lock().map(|()| folder))
+            .map_err(|error| Error::io(format_args!("use {}", folder.path.display()), error))?;
+        // A lock on a folder does not reach other nodes through NFS.
+        let in_cluster = folder.storage.shared.then(|| self.lock_cluster());
+        let in_cluster = in_cluster.transpose()?;
+        Ok(Locked {
+            path: path.join(name),
+            file: self.snippet_file(&folder, name)?,
+            _on_node: on_node,
+            _in_cluster: in_cluster,
+        })
+    }
+}
+
+impl Locked {
+    /// Policy has checked this too, but a script may have been made executable since.
+    fn require_plain(&self, volume: &VolumeId) -> Result<()> {
+        match &self.file {
+            Some(file) if file.is_executable || !file.is_regular => Err(Error::new(
+                Reason::Forbidden,
+                format!("{volume} is executable or is not a regular file, so it is left alone"),
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn open_and_read(path: &Path) -> io::Result<(File, Vec<u8>)> {
+    let (file, mut content) = (File::open(path)?, Vec::new());
+    (&file)
+        .take(MAX_SNIPPET_BYTES as u64 + 1)
+        .read_to_end(&mut content)?;
+    Ok((file, content))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_that_races_with_an_approval_never_ends_up_executable() {
+        let (_root, host) = Host::scratch();
+        host.put("/etc/pve/storage.cfg", "");
+        let volume: VolumeId = "local:snippets/hook.sh".parse().unwrap();
+        let write = |content: &[u8]| host.write_snippet(&volume, content);
+        let attach =
+            || host.make_snippet_executable(&volume, &hex::encode(Sha256::digest("approved")));
+
+        write(b"swapped").unwrap();
+        assert_eq!(attach().unwrap_err().reason(), Reason::ChecksumMismatch);
+        write(b"approved").unwrap();
+        attach().unwrap();
+        assert_eq!(write(b"swapped").unwrap_err().reason(), Reason::Forbidden);
+        assert_eq!(host.read_snippet(&volume).unwrap().unwrap(), b"approved");
+    }
+}

@@ -1,0 +1,154 @@
+//! The node's storages, and the files on them.
+
+use std::fs::{self, Metadata};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_pve::storage::{Content, Storage, StorageConfig, Volume};
+use pvehatch_pve::{StorageId, VolumeId};
+
+use super::Host;
+
+/// Where a storage keeps one type of content. The folder itself may not exist yet.
+#[derive(Debug, Clone)]
+pub struct Folder {
+    pub storage: Storage,
+    pub content: Content,
+    pub path: PathBuf,
+}
+
+impl Folder {
+    pub fn volume(&self, file: &str) -> Result<VolumeId> {
+        let name = format!("{}/{file}", self.content);
+        Ok(VolumeId::new(&self.storage.id, &name)?)
+    }
+}
+
+impl Host {
+    pub fn storages(&self) -> Result<StorageConfig> {
+        let bytes = match self.read_settled("/etc/pve/storage.cfg")? {
+            Some(bytes) => bytes,
+            // Absent means "only local", unless all of /etc/pve is away.
+            None => self.members().map(|_| Vec::new())?,
+        };
+        Ok(StorageConfig::parse(&String::from_utf8_lossy(&bytes)))
+    }
+
+    /// A storage that is enabled on this node and holds `content`. The error says how to get one.
+    pub fn storage(&self, id: &StorageId, content: Content) -> Result<Storage> {
+        let storages = self.storages()?;
+        let reason = match storages.get(id) {
+            Some(_) => Reason::PreconditionFailed,
+            None => Reason::NotFound,
+        };
+        let usable = storages.usable(id, content, self.node()?).cloned();
+        usable.map_err(|unusable| Error::new(reason, unusable.problem).hint(unusable.remedy))
+    }
+
+    /// [`storage`](Self::storage), which must also be a mounted file storage.
+    pub fn storage_folder(&self, id: &StorageId, content: Content) -> Result<Folder> {
+        let storage = self.storage(id, content)?;
+        let Some(path) = storage.folder(content) else {
+            let message = format!(
+                "storage {id} is of type {}, which has no folder",
+                storage.kind
+            );
+            return Err(Error::new(Reason::Unsupported, message));
+        };
+        if let Some(mount_point) = storage.mount_point()
+            && !self.is_mounted(&mount_point)?
+        {
+            let message = format!("storage {id} is not mounted at {}", mount_point.display());
+            return Err(
+                Error::new(Reason::PreconditionFailed, message).hint(format!(
+                    "to see why, run on the node: pvesm status --storage {id}"
+                )),
+            );
+        }
+        Ok(Folder {
+            storage,
+            content,
+            path,
+        })
+    }
+
+    /// What storage.cfg says about a volume, which need not exist.
+    pub fn volume(&self, id: &VolumeId) -> Result<Volume> {
+        Ok(self.storages()?.volume(id)?)
+    }
+
+    /// The folder and the file name of a volume that must be of this type.
+    pub fn locate<'a>(&self, id: &'a VolumeId, content: Content) -> Result<(Folder, &'a str)> {
+        match id.name().split_once('/') {
+            Some((kind, file)) if kind == content.as_str() && !file.contains('/') => {
+                Ok((self.storage_folder(&id.storage(), content)?, file))
+            }
+            _ => Err(Error::invalid(format!(
+                "{id} is not of the form STORAGE:{content}/NAME"
+            ))),
+        }
+    }
+
+    /// The names that Proxmox would list in a folder, sorted.
+    pub fn files_in(&self, folder: &Folder) -> Result<Vec<String>> {
+        let entries = match fs::read_dir(self.path(&folder.path)) {
+            Ok(entries) => entries,
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            Err(error) => {
+                return Err(Error::io(
+                    format_args!("list {}", folder.path.display()),
+                    error,
+                ));
+            }
+        };
+        let mut names: Vec<String> = entries
+            .flatten()
+            .filter(|entry| entry.path().is_file())
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .filter(|name| !name.starts_with('.'))
+            .collect();
+        names.sort();
+        Ok(names)
+    }
+
+    /// A file's own metadata, not that of what it links to.
+    pub(super) fn entry(&self, path: &Path) -> Result<Option<Metadata>> {
+        match fs::symlink_metadata(self.path(path)) {
+            Ok(metadata) => Ok(Some(metadata)),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(Error::io(format_args!("look at {}", path.display()), error)),
+        }
+    }
+
+    pub(super) fn is_mounted(&self, path: &Path) -> Result<bool> {
+        let Ok(real) = fs::canonicalize(self.path(path)) else {
+            return Ok(false);
+        };
+        let mounts = self.read_text("/proc/self/mounts")?.unwrap_or_default();
+        let root = fs::canonicalize(self.root()).unwrap_or_default();
+        Ok(mounts
+            .lines()
+            .filter_map(|line| line.split(' ').nth(1)?.strip_prefix('/'))
+            .any(|target| root.join(target.replace("\\040", " ")) == real))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_network_storage_has_a_folder_only_while_it_is_mounted() {
+        let (_root, host) = Host::scratch();
+        let config = "nfs: nas\n\tpath /mnt/pve/nas\n\tcontent snippets\n";
+        host.put("/etc/pve/storage.cfg", config);
+        host.put("/mnt/pve/nas/left-behind", "");
+        let folder = || host.storage_folder(&"nas".parse().unwrap(), Content::Snippets);
+
+        host.put("/proc/self/mounts", "a:/x /mnt/pve/nas2 nfs rw 0 0\n");
+        assert!(folder().unwrap_err().message().contains("not mounted"));
+        host.put("/proc/self/mounts", "a:/x /mnt/pve/nas nfs rw 0 0\n");
+        assert_eq!(folder().unwrap().path, Path::new("/mnt/pve/nas/snippets"));
+    }
+}

@@ -1,0 +1,173 @@
+//! The files that hold Ignition configs.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_pve::qemu::ignition::{self, FOLDER};
+use pvehatch_pve::storage::Content;
+use pvehatch_pve::{GuestKind, StorageId, Vmid, VolumeId};
+use sha2::{Digest, Sha256};
+
+use crate::{Host, Scope};
+
+/// [`FOLDER`] within the cluster store.
+const SUBFOLDER: &str = "ignition/v1";
+
+/// A quarter of pmxcfs. Were that to fill up, no node could save a config.
+const MAX_TOTAL_BYTES: u64 = 32 << 20;
+
+/// Another VM's file may be about to be referred to by an apply that is under way, on any node.
+const GRACE: Duration = Duration::from_secs(24 * 60 * 60);
+
+fn file_name(vmid: Vmid, content: &str) -> String {
+    ignition::file_name(vmid, &hex::encode(Sha256::digest(content)))
+}
+
+fn snippet(storage: &StorageId, name: &str) -> Result<VolumeId> {
+    Ok(VolumeId::new(storage, &format!("snippets/{name}"))?)
+}
+
+impl Host {
+    /// Whether the config is in its file, whole.
+    pub fn holds_ignition(
+        &self,
+        vmid: Vmid,
+        storage: Option<&StorageId>,
+        content: &str,
+    ) -> Result<bool> {
+        let name = file_name(vmid, content);
+        let stored = match storage {
+            Some(storage) => self.read_snippet(&snippet(storage, &name)?)?,
+            None => self
+                .own_folder(Scope::Cluster)
+                .read(&format!("{SUBFOLDER}/{name}"))?,
+        };
+        Ok(stored.is_some_and(|stored| stored == content.as_bytes()))
+    }
+
+    /// Fails if [`FOLDER`] cannot take the config.
+    pub fn require_room_for_ignition(&self, content: &str) -> Result<()> {
+        let mut total = content.len() as u64;
+        for (_, path) in self.cluster_ignition_files()? {
+            let file = self.entry(&path)?;
+            total += file.map_or(0, |file| file.len());
+        }
+        if total > MAX_TOTAL_BYTES {
+            let message = format!("the Ignition configs in {FOLDER} would take more than 32 MiB");
+            return Err(Error::new(Reason::LimitExceeded, message)
+                .hint("remove those of VMs that have booted with `pvehatch ignition remove`")
+                .hint("or deliver this one on the cloud-init drive"));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn store_ignition(
+        &self,
+        vmid: Vmid,
+        storage: Option<&StorageId>,
+        content: &str,
+    ) -> Result<()> {
+        let (name, bytes) = (file_name(vmid, content), content.as_bytes());
+        match storage {
+            Some(storage) => self.write_snippet(&snippet(storage, &name)?, bytes),
+            None => {
+                self.require_room_for_ignition(content)?;
+                self.own_folder(Scope::Cluster)
+                    .write(&format!("{SUBFOLDER}/{name}"), bytes)
+            }
+        }
+    }
+
+    fn cluster_ignition_files(&self) -> Result<Vec<(String, PathBuf)>> {
+        let names = self
+            .own_folder(Scope::Cluster)
+            .list(SUBFOLDER, "")?
+            .into_iter();
+        Ok(names
+            .map(|name| (name.clone(), Path::new(FOLDER).join(name)))
+            .collect())
+    }
+
+    /// Each path or volume id of a stored config, in any section of any VM in the cluster.
+    fn ignition_references(&self) -> Result<BTreeSet<String>> {
+        let mut names = BTreeSet::new();
+        for (vmid, listed) in self.vmlist()?.guests {
+            if listed.kind != GuestKind::Vm {
+                continue;
+            }
+            // It may have moved to another node, and then its references are unknown.
+            let config = self.listed_config(&listed.node, listed.kind, vmid)?;
+            let config = config.ok_or_else(|| {
+                Error::new(
+                    Reason::Busy,
+                    format!("VM {vmid} moved or went while it was read"),
+                )
+            })?;
+            let text = String::from_utf8_lossy(config.bytes());
+            let words = text.split(|c: char| c.is_whitespace() || ",='\"".contains(c));
+            let ours = words.filter(|word| word.contains(ignition::PREFIX));
+            names.extend(ours.map(str::to_owned));
+        }
+        Ok(names)
+    }
+}
+
+fn is_old(file: &std::fs::Metadata) -> bool {
+    let age = file.modified().ok().and_then(|time| time.elapsed().ok());
+    age.is_some_and(|age| age > GRACE)
+}
+
+impl Host {
+    /// Nobody else is about to refer to a file of `vmid`, whose lock the caller holds.
+    pub(crate) fn sweep_ignition(&self, vmid: Vmid, storages: &[StorageId]) -> Result<()> {
+        let files = self.cluster_ignition_files()?.into_iter();
+        let mut files = Vec::from_iter(files.map(|(name, path)| (name, path, None)));
+        // A storage that is not mounted just now is swept another time.
+        let folders = storages
+            .iter()
+            .map(|id| self.storage_folder(id, Content::Snippets));
+        for folder in folders.flatten() {
+            for name in self.files_in(&folder)? {
+                if ignition::stored_for(&name).is_some() {
+                    let (path, volume) = (folder.path.join(&name), folder.volume(&name)?);
+                    files.push((name, path, Some(volume)));
+                }
+            }
+        }
+        if files.is_empty() {
+            return Ok(());
+        }
+        let references = self.ignition_references()?;
+        let spelling = |path: &Path, volume: &Option<VolumeId>| match volume {
+            Some(volume) => volume.to_string(),
+            None => path.display().to_string(),
+        };
+        let known = BTreeSet::from_iter(files.iter().map(|(_, path, id)| spelling(path, id)));
+        for (name, path, volume) in files {
+            // A reference that was spelt by hand may mean any file of its name.
+            let own = spelling(&path, &volume);
+            let means_it =
+                |word: &String| *word == own || (word.contains(&name) && !known.contains(word));
+            let Some(owner) =
+                ignition::stored_for(&name).filter(|_| !references.iter().any(means_it))
+            else {
+                continue;
+            };
+            if owner == vmid || self.entry(&path)?.as_ref().is_some_and(is_old) {
+                match volume {
+                    Some(volume) => self.remove_snippet(&volume)?,
+                    None => self
+                        .own_folder(Scope::Cluster)
+                        .remove(&format!("{SUBFOLDER}/{name}"))?,
+                }
+                tracing::info!(
+                    "removed {}, which no VM or snapshot refers to",
+                    path.display()
+                );
+            }
+        }
+        Ok(())
+    }
+}

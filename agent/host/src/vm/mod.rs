@@ -1,0 +1,106 @@
+//! Performs a VM's steps through `qm`.
+
+mod ignition;
+
+use pvehatch_model::Changes;
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_pve::fields::decode_ssh_keys;
+use pvehatch_pve::props::format_size;
+use pvehatch_pve::qemu::{Drive, Medium, drives, is_drive};
+use pvehatch_pve::{Slot, Vmid};
+
+use super::{Command, Host, Tool};
+use crate::Scope;
+
+impl Host {
+    /// Runs `qm create` or `qm set` with each new value as an option.
+    pub(crate) fn configure_vm(
+        &self,
+        vmid: Vmid,
+        mut command: Command,
+        changes: &Changes,
+    ) -> Result<()> {
+        let (folder, keys_file) = (
+            self.own_folder(Scope::Runtime),
+            format!("sshkeys/{vmid}.pub"),
+        );
+        for (key, (_, new)) in changes {
+            let Some(value) = new else { continue };
+            command = if key == "sshkeys" {
+                // `qm` takes keys only from a file.
+                folder.write(&keys_file, decode_ssh_keys(value).as_bytes())?;
+                command.option(key, folder.path(&keys_file))
+            } else if is_drive(key) {
+                command.option(key, value).copies_a_disk()
+            } else {
+                command.option(key, value)
+            };
+        }
+        let result = self.run(&command).map(drop);
+        result.and(folder.remove(&keys_file))
+    }
+
+    pub(crate) fn grow(&self, vmid: Vmid, slot: Slot, volume: &str, size: u64) -> Result<()> {
+        let key = slot.to_string();
+        let read = || {
+            let config = self.guest(vmid)?.config;
+            let drive = config
+                .main()
+                .get(&key)
+                .map(|value| Drive::parse(&key, value));
+            Ok::<_, Error>((
+                config.digest(),
+                drive.filter(|drive| drive.file() == volume),
+            ))
+        };
+        let (digest, Some(_)) = read()? else {
+            let message = format!("{slot} of VM {vmid} no longer holds {volume}");
+            return Err(Error::new(Reason::Busy, message));
+        };
+        let command = Command::new(Tool::Qm)
+            .args(["disk", "resize"])
+            .arg(vmid)
+            .arg(slot);
+        let command = command
+            .arg(format_size(size))
+            .option("digest", digest)
+            .copies_a_disk();
+        let output = self.run(&command)?;
+        // `qm disk resize` exits 0 when it fails, so read the size back.
+        match read()?.1.and_then(|drive| drive.size()) {
+            Some(present) if present >= size => Ok(()),
+            _ if !output.stderr.trim().is_empty() => Err(output.failure(&command)),
+            _ => {
+                let size = format_size(size);
+                let message =
+                    format!("`{command}` reported success, but the disk does not have {size}");
+                let hint = format!(
+                    "if it was grown by hand, run on the node: qm disk rescan --vmid {vmid}"
+                );
+                Err(Error::new(Reason::NotApplied, message).hint(hint))
+            }
+        }
+    }
+
+    /// `qm template` exits 0 when it fails too, and it sets the flag before it converts the disks.
+    pub(crate) fn make_template(&self, vmid: Vmid) -> Result<()> {
+        let command = Command::new(Tool::Qm).arg("template").arg(vmid);
+        let output = self.run(&command)?;
+        let config = self.guest(vmid)?.config;
+        let mut disks = drives(config.main()).filter(|(_, drive)| drive.medium() == Medium::Volume);
+        let is_whole =
+            config.main().flag("template") && disks.all(|(_, d)| d.file().contains("base-"));
+        // Some storages have no base volumes, so silence counts as success.
+        match is_whole || output.stderr.trim().is_empty() {
+            true => Ok(()),
+            false => Err(output.failure(&command)),
+        }
+    }
+
+    /// Whether the datacenter has a resource mapping of the kind `pci`, `usb` or `dir`.
+    pub fn has_mapping(&self, kind: &str, name: &str) -> Result<bool> {
+        let file = if kind == "dir" { "directory" } else { kind };
+        let text = self.read_text(format!("/etc/pve/mapping/{file}.cfg"))?;
+        Ok(text.is_some_and(|text| text.lines().any(|line| line.trim_end() == name)))
+    }
+}

@@ -1,0 +1,95 @@
+//! Bind sources, delegated ids and raw lines.
+
+use pvehatch_pve::HostPath;
+use pvehatch_pve::config::RawLine;
+use pvehatch_pve::lxc::IdKind;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct BindSource {
+    pub state: SourceState,
+    /// The first folder above it in which someone other than root can rename things.
+    pub loose: Option<HostPath>,
+}
+
+/// Each but the first holds the part of the path at which the walk ended.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum SourceState {
+    Folder,
+    Missing(HostPath),
+    Link(HostPath),
+    NotAFolder(HostPath),
+}
+
+/// A bind source to create, with its owner on the host.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NewFolder {
+    pub path: HostPath,
+    pub uid: u32,
+    pub gid: u32,
+}
+
+/// Ids of the host that root must be allowed to map.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Delegation {
+    pub uids: Vec<u32>,
+    pub gids: Vec<u32>,
+}
+
+impl Delegation {
+    pub fn file(kind: IdKind) -> String {
+        format!("/etc/sub{kind}")
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = (IdKind, u32)> {
+        let uids = self.uids.iter().map(|id| (IdKind::User, *id));
+        uids.chain(self.gids.iter().map(|id| (IdKind::Group, *id)))
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct RawEdit {
+    pub removed: Vec<RawLine>,
+    pub added: Vec<RawLine>,
+}
+
+impl RawEdit {
+    pub fn between(before: &[RawLine], after: &[RawLine]) -> Self {
+        Self {
+            removed: lacking(before, after),
+            added: lacking(after, before),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.removed.is_empty() && self.added.is_empty()
+    }
+
+    /// `lines` after this edit.
+    pub fn applied(&self, lines: &[RawLine]) -> Vec<RawLine> {
+        let kept = lines.iter().filter(|line| !self.removed.contains(line));
+        kept.chain(&self.added).cloned().collect()
+    }
+
+    /// `lines` as they were before this edit.
+    pub fn undone(&self, lines: &[RawLine]) -> Vec<RawLine> {
+        [lacking(lines, &self.added), lacking(&self.removed, lines)].concat()
+    }
+}
+
+/// The lines of `lines` that `others` lacks, each once.
+fn lacking(lines: &[RawLine], others: &[RawLine]) -> Vec<RawLine> {
+    let mut lacking = Vec::new();
+    for line in lines {
+        if !others.contains(line) && !lacking.contains(line) {
+            lacking.push(line.clone());
+        }
+    }
+    lacking
+}
+
+/// A write that the daemon's sandbox does not allow, and that `pvehatchd helper` makes for it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum HelperJob {
+    CreateFolder(NewFolder),
+    DelegateIds(Delegation),
+}

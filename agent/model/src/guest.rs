@@ -1,0 +1,59 @@
+//! A guest, and what can keep it from being changed: a lock, a task, or the loss of quorum.
+
+use pvehatch_pve::config::GuestConfig;
+use pvehatch_pve::{GuestKind, Vmid};
+
+use crate::error::{Error, Reason, Result};
+
+/// A guest of this node, as it was when it was read. Displays as "container 142".
+#[derive(Debug, Clone)]
+pub struct Guest {
+    pub vmid: Vmid,
+    pub config: GuestConfig,
+}
+
+impl Guest {
+    pub fn kind(&self) -> GuestKind {
+        self.config.kind()
+    }
+
+    /// Fails while a backup, a migration or the like holds the guest.
+    pub fn require_unlocked(&self) -> Result<()> {
+        let Some(lock) = self.config.main().get("lock") else {
+            return Ok(());
+        };
+        Err(
+            Error::new(Reason::GuestLocked, format!("{self} is locked ({lock})")).hint(
+                "wait for that task to end; if none is running, see `pvehatch guest unlock --help`",
+            ),
+        )
+    }
+}
+
+impl std::fmt::Display for Guest {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.kind(), self.vmid)
+    }
+}
+
+/// One of Proxmox's tasks.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Task {
+    /// Such as `vzdump` or `qmclone`.
+    pub kind: String,
+    /// Most often a guest's id. A task for several guests has none.
+    pub subject: String,
+}
+
+pub fn require_quorum(members: &pvehatch_pve::cluster::Members) -> Result<()> {
+    if members.quorate {
+        return Ok(());
+    }
+    let message = format!(
+        "node {} has no quorum, so nothing can be changed",
+        members.local
+    );
+    Err(Error::new(Reason::NoQuorum, message).hint(
+        "reads and plans still work; `pvecm status` on the node shows which nodes are missing",
+    ))
+}

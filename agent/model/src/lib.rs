@@ -1,0 +1,20 @@
+//! What the agent's layers hand each other: facts about the node, steps and errors, as plain data.
+
+pub mod access;
+pub mod cloudinit;
+pub mod container;
+pub mod device;
+pub mod error;
+mod facts;
+mod guest;
+pub mod image;
+pub mod snippet;
+mod step;
+pub mod toml_file;
+
+pub use facts::{Facts, Question, Unanswered};
+pub use guest::{Guest, Task, require_quorum};
+pub use step::{Changes, PowerAction, Step};
+
+/// The agent's optional settings, which errors about a limit point to.
+pub const SETTINGS_PATH: &str = "/etc/pvehatch/agent.toml";

@@ -1,0 +1,63 @@
+//! Snippets, and the guests that use them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use pvehatch_pve::{GuestKind, Vmid, VolumeId};
+use sha2::{Digest, Sha256};
+
+/// The names of the snippets that the agent writes by itself start with this.
+pub const RESERVED_PREFIX: &str = "pvehatch-";
+
+pub fn file_name(volume: &VolumeId) -> &str {
+    volume.name().rsplit('/').next().unwrap_or_default()
+}
+
+/// A snippet as it is on the node.
+#[derive(Debug, Clone, Default)]
+pub struct SnippetFile {
+    pub size: u64,
+    pub modified: Option<SystemTime>,
+    /// It is no link, folder or device.
+    pub is_regular: bool,
+    pub is_executable: bool,
+    /// `None` unless it is a regular file of a size that Proxmox reads.
+    pub content: Option<Vec<u8>>,
+}
+
+impl SnippetFile {
+    pub fn sha256(&self) -> Option<String> {
+        Some(hex::encode(Sha256::digest(self.content.as_ref()?)))
+    }
+}
+
+/// A hookscript, as it is or as its manifest will store it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Script {
+    pub sha256: String,
+    pub executable: bool,
+}
+
+pub type Scripts = BTreeMap<VolumeId, Script>;
+
+/// What a guest's config has a file used for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Role {
+    /// A part of `cicustom`, with the paths of all its parts.
+    Seed(Vec<PathBuf>),
+    /// Handed to the guest's firmware, as an Ignition config is.
+    Firmware,
+    /// A hookscript, or a file that raw lines or `args` name: root acts on what it says.
+    Code,
+}
+
+/// One mention of a file, in a guest's config, its pending changes or a snapshot.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Use {
+    pub vmid: Vmid,
+    pub kind: GuestKind,
+    pub is_on_this_node: bool,
+    pub role: Role,
+    pub path: PathBuf,
+}

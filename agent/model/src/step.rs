@@ -1,0 +1,134 @@
+//! Every change that the agent makes to a node. Only `host` turns one into a command or a write.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use pvehatch_pve::{GuestKind, Slot, StorageId, Vmid, VolumeId};
+
+use crate::access::{AccessChange, Secret};
+use crate::cloudinit::Hold;
+use crate::container::{HelperJob, RawEdit};
+
+/// Each config key, with its value before and after.
+pub type Changes = BTreeMap<String, (Option<String>, Option<String>)>;
+
+/// Holds secrets, and so has no `Debug`. A `digest` is that of the config which was planned on.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Step {
+    SetConfig {
+        kind: GuestKind,
+        vmid: Vmid,
+        digest: String,
+        changes: Changes,
+    },
+    EditRaw {
+        vmid: Vmid,
+        digest: String,
+        edit: RawEdit,
+        /// The lines that the caller wrote out itself, and that only their approved text allows.
+        verbatim: Vec<pvehatch_pve::config::RawLine>,
+    },
+    CreateVm {
+        vmid: Vmid,
+        pool: Option<String>,
+        changes: Changes,
+    },
+    CloneVm {
+        vmid: Vmid,
+        source: Vmid,
+        name: String,
+        full: bool,
+        storage: Option<StorageId>,
+        pool: Option<String>,
+    },
+    Grow {
+        vmid: Vmid,
+        slot: Slot,
+        /// What the slot must still hold when the step runs.
+        volume: String,
+        size: u64,
+    },
+    /// Makes a template or, given `disks`, base volumes of those disks of one.
+    MakeTemplate {
+        vmid: Vmid,
+        disks: Vec<Slot>,
+    },
+    Power {
+        kind: GuestKind,
+        vmid: Vmid,
+        action: PowerAction,
+        /// `pct` and `qm` then only pass a request on, and return at once.
+        through_ha: bool,
+    },
+    /// Starts `pvehatchd helper` for a container.
+    StartHelper {
+        vmid: Vmid,
+        job: HelperJob,
+    },
+    /// What that process then does.
+    HelperJob(HelperJob),
+    /// If the script still has this hash.
+    MakeExecutable {
+        volume: VolumeId,
+        sha256: String,
+    },
+    WriteSnippet {
+        volume: VolumeId,
+        content: Vec<u8>,
+    },
+    RemoveSnippet {
+        volume: VolumeId,
+    },
+    WriteHold {
+        vmid: Vmid,
+        hold: Hold,
+    },
+    /// Does nothing while any config of the cluster names the file, in a snapshot or otherwise.
+    RemoveHold {
+        vmid: Vmid,
+        volume: VolumeId,
+    },
+    /// As a snippet on `storage`, or without one for `fw_cfg`.
+    StoreIgnition {
+        vmid: Vmid,
+        storage: Option<StorageId>,
+        content: String,
+    },
+    /// Removes the Ignition configs that no VM or snapshot refers to, on these storages too.
+    SweepIgnition {
+        vmid: Vmid,
+        storages: Vec<StorageId>,
+    },
+    /// Approves the transfers that end in this image.
+    StoreImage {
+        volume: VolumeId,
+    },
+    RemoveImage {
+        volume: VolumeId,
+    },
+    Access(AccessChange),
+    /// A file for the owner's eyes only. Its path is as the owner gave it.
+    WritePrivateFile {
+        path: PathBuf,
+        content: Secret,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PowerAction {
+    Start,
+    /// With the time that the guest is given.
+    Shutdown(Duration),
+    Unlock,
+}
+
+impl PowerAction {
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Start => "start",
+            Self::Shutdown(_) => "shut down",
+            Self::Unlock => "unlock",
+        }
+    }
+}

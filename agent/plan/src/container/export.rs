@@ -1,0 +1,241 @@
+//! A container's settings as a manifest whose plan is empty.
+
+use pvehatch_model::Guest;
+use pvehatch_model::container::Delegation;
+use pvehatch_proto::WarningCode;
+use pvehatch_proto::v1::{self, Warning};
+use pvehatch_pve::HostPath;
+use pvehatch_pve::config::RawLine;
+use pvehatch_pve::fields::Group;
+use pvehatch_pve::lxc::{
+    Device, IdKind, IdMap, IdRange, Mount, MountKind, RawDevice, RawMount, delegation,
+    is_mountable, stranded_raw_lines,
+};
+
+use super::mounts::idmap_of;
+use super::raw_devices::{self, Rules};
+use super::{ContainerFacts, notes};
+use crate::export::Export;
+
+pub fn export(guest: &Guest, facts: &ContainerFacts) -> (v1::Container, Vec<Warning>) {
+    let settings = guest.config.effective();
+    let mut export = Export::<v1::Container>::new(&settings);
+    export.devices(guest);
+    // The raw lines that other parts of the manifest stand for.
+    let mut explained = export.raw_devices(facts);
+    export.mounts(guest);
+    explained.extend(export.raw_mounts());
+    export.copy(Group::Features, "");
+    export.copy(Group::Container, "");
+    explained.extend(export.idmap(guest, facts));
+    export.lines(guest, explained);
+
+    let Export {
+        message,
+        mut warnings,
+        ..
+    } = export;
+    warnings.extend(notes::backups(guest, &settings, true));
+    warnings.extend(raw_devices::problems(guest, settings.raw(), &facts.devices));
+    (message, warnings)
+}
+
+impl Export<'_, v1::Container> {
+    fn cannot_hold(&mut self, guest: &Guest, what: impl std::fmt::Display) {
+        let message = format!("{what} of {} is left out: a manifest cannot hold it", guest);
+        self.warnings
+            .push(WarningCode::NotExported.warning(message));
+    }
+
+    fn devices(&mut self, guest: &Guest) {
+        for device in Device::all(self.settings) {
+            let Some(path) = device.path() else {
+                self.cannot_hold(guest, device.slot);
+                continue;
+            };
+            let props = &device.props;
+            let id = |key| Some(props.get(key)?.parse::<u32>().ok()?.to_string());
+            let mode = props.get("mode").and_then(|mode| {
+                let bits = u32::from_str_radix(mode, 8).ok()?;
+                (bits <= 0o777 && mode.len() == 4).then_some(bits)
+            });
+            let exported = v1::ContainerDevice {
+                path: path.to_string(),
+                raw: None,
+                user: id("uid"),
+                group: id("gid"),
+                mode,
+                read_only: props.flag("deny-write").filter(|on| *on),
+            };
+            self.message
+                .devices
+                .insert(device.slot.to_string(), exported);
+        }
+    }
+
+    fn raw_devices(&mut self, facts: &ContainerFacts) -> Vec<RawLine> {
+        let mut explained = Vec::new();
+        let natives = Device::all(self.settings);
+        for device in RawDevice::all(self.settings.raw()) {
+            let Rules {
+                covering,
+                stale,
+                uncovered,
+            } = raw_devices::rules(self.settings.raw(), &device, &facts.devices);
+            let is_native = natives
+                .iter()
+                .any(|it| it.path().as_ref() == Some(&device.path));
+            if is_native || covering.iter().any(|(_, allow)| !allow.writable) {
+                continue;
+            }
+            explained.push(device.line);
+            explained.extend(covering.into_iter().chain(stale).map(|it| it.0));
+            let devices = &mut self.message.devices;
+            if devices.values().all(|it| it.path != device.path.as_str()) {
+                let exported = v1::ContainerDevice {
+                    path: device.path.to_string(),
+                    // With `raw: true` a plan would mend the rules, and so would not be empty.
+                    raw: uncovered.is_empty().then_some(true),
+                    ..v1::ContainerDevice::default()
+                };
+                let name = device.path.as_str().trim_start_matches("/dev");
+                devices.insert(label(name, |it| devices.contains_key(it)), exported);
+            }
+        }
+        explained
+    }
+
+    fn mounts(&mut self, guest: &Guest) {
+        for mount in Mount::all(self.settings) {
+            let (slot, props) = (mount.slot, &mount.props);
+            let mut exported = v1::ContainerMount {
+                read_only: props.flag("ro").filter(|on| *on),
+                shared: props.flag("shared").filter(|on| *on),
+                idmap: idmap_of(props).and_then(|map| wire_map(&map)),
+                ..v1::ContainerMount::default()
+            };
+            let source = mount.source().parse::<HostPath>().ok();
+            match (mount.kind(), source, mount.target().filter(is_mountable)) {
+                (MountKind::Volume, ..) => exported.backup = props.flag("backup"),
+                (MountKind::Bind, Some(source), Some(target)) if source.as_str() != "/dev" => {
+                    exported.source = Some(source.to_string());
+                    exported.target = Some(target.to_string());
+                    let known = ["backup", "idmap", "mp", "ro", "shared", "volume"];
+                    for (option, _) in props.iter().filter(|it| !known.contains(&it.0)) {
+                        self.cannot_hold(guest, format_args!("the option {option} in {slot}"));
+                    }
+                }
+                _ => {
+                    self.cannot_hold(guest, slot);
+                    continue;
+                }
+            }
+            if idmap_of(props).is_none() {
+                self.cannot_hold(guest, format_args!("the option idmap in {slot}"));
+            }
+            if exported != v1::ContainerMount::default() {
+                self.message.mounts.insert(slot.to_string(), exported);
+            }
+        }
+    }
+
+    fn raw_mounts(&mut self) -> Vec<RawLine> {
+        let mut explained = Vec::new();
+        let natives = Mount::all(self.settings);
+        for mount in RawMount::all(self.settings.raw()) {
+            let (mounts, target) = (&mut self.message.mounts, mount.target.to_string());
+            let is_taken = mounts
+                .values()
+                .any(|it| it.target.as_ref() == Some(&target))
+                || natives
+                    .iter()
+                    .any(|it| it.target().as_ref() == Some(&mount.target));
+            if mount.plain && !is_taken && is_mountable(&mount.target) {
+                let key = label(&target, |it| mounts.contains_key(it));
+                let exported = v1::ContainerMount {
+                    source: Some(mount.source.to_string()),
+                    target: Some(target),
+                    raw: Some(true),
+                    read_only: mount.read_only.then_some(true),
+                    ..v1::ContainerMount::default()
+                };
+                mounts.insert(key, exported);
+                explained.push(mount.line);
+            }
+        }
+        explained
+    }
+
+    fn idmap(&mut self, guest: &Guest, facts: &ContainerFacts) -> Vec<RawLine> {
+        let map = IdMap::from_lines(self.settings.raw());
+        let Some(map) = map.filter(|_| self.settings.flag("unprivileged")) else {
+            return Vec::new();
+        };
+        // As `idmap`, a plan would add the missing line, and so would not be empty.
+        if let Some(id) = map.shared().find(|id| !facts.delegates(*id)) {
+            let file = Delegation::file(id.kind);
+            let message = format!(
+                "{} cannot start: {file} lacks {}",
+                guest,
+                delegation(id.host)
+            );
+            let hint =
+                "its map is exported as raw lines; as `idmap`, an apply would mend that file";
+            self.warnings
+                .push(WarningCode::IdNotDelegated.warning(message).hint(hint));
+            return Vec::new();
+        }
+        self.message.idmap = wire_map(&map);
+        let lines = self.settings.raw().iter().filter(|it| IdRange::is_line(it));
+        lines.cloned().collect()
+    }
+
+    fn lines(&mut self, guest: &Guest, mut explained: Vec<RawLine>) {
+        for line in self.settings.raw().to_vec() {
+            if explained.contains(&line) {
+                continue;
+            }
+            match line.to_string() {
+                text if text.parse::<RawLine>().is_ok() => self.message.lxc.push(text),
+                _ => self.cannot_hold(guest, format_args!("a line {}", line.key())),
+            }
+            explained.push(line);
+        }
+        if let Some((section, line)) = stranded_raw_lines(&guest.config).first() {
+            let message = format!(
+                "{} has raw lines only under [{section}], where they have no effect: {line}",
+                guest
+            );
+            self.warnings
+                .push(WarningCode::StrandedRawLines.warning(message));
+        }
+    }
+}
+
+/// `raw-mnt-media` for `/mnt/media`.
+fn label(path: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let name = path.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    let mut label: String = format!("raw{name}").chars().take(48).collect();
+    let (length, mut count) = (label.len(), 1);
+    while is_taken(&label) {
+        count += 1;
+        label.replace_range(length.., &format!("-{count}"));
+    }
+    label
+}
+
+fn wire_map(map: &IdMap) -> Option<v1::IdMap> {
+    let mut wire = v1::IdMap::default();
+    for id in map.shared() {
+        let (same, pairs) = match id.kind {
+            IdKind::User => (&mut wire.uids, &mut wire.uid_pairs),
+            IdKind::Group => (&mut wire.gids, &mut wire.gid_pairs),
+        };
+        let (guest, host) = (id.guest, id.host);
+        match guest == host {
+            true => same.push(host),
+            false => pairs.push(v1::IdPair { guest, host }),
+        }
+    }
+    (!map.is_empty()).then_some(wire)
+}

@@ -1,0 +1,69 @@
+//! Plans for a container: its devices, mounts, ids, features, hookscript and raw lines.
+
+mod devices;
+mod draft;
+mod export;
+mod mounts;
+mod notes;
+mod raw_devices;
+mod raw_mounts;
+mod settings;
+mod spec;
+
+use std::collections::BTreeMap;
+
+use pvehatch_model::Guest;
+use pvehatch_model::container::BindSource;
+use pvehatch_model::device::Found;
+use pvehatch_model::error::Result;
+use pvehatch_model::snippet::Scripts;
+use pvehatch_pve::config::Section;
+use pvehatch_pve::lxc::{DeviceSet, IdKind, SharedId, delegates};
+use pvehatch_pve::version::Version;
+use pvehatch_pve::{DevicePath, HostPath};
+
+use self::draft::ContainerDraft;
+pub use self::export::export;
+pub use self::raw_devices::problems as raw_device_problems;
+pub use self::spec::*;
+use crate::Plan;
+
+/// What the planner knows of the node. Of a device or a script that is absent there is no entry.
+#[derive(Debug, Default)]
+pub struct ContainerFacts {
+    pub devices: BTreeMap<DevicePath, Found>,
+    pub sets: BTreeMap<DeviceSet, Vec<DevicePath>>,
+    pub sources: BTreeMap<HostPath, BindSource>,
+    pub scripts: Scripts,
+    /// The container's /etc/passwd and /etc/group, where they could be read.
+    pub accounts: BTreeMap<IdKind, Vec<u8>>,
+    /// The node's /etc/subuid and /etc/subgid.
+    pub delegated: BTreeMap<IdKind, String>,
+    pub version: Option<Version>,
+}
+
+impl ContainerFacts {
+    /// Whether root may map this id on the node.
+    fn delegates(&self, id: SharedId) -> bool {
+        let file = self.delegated.get(&id.kind);
+        file.is_some_and(|file| delegates(file, id.host))
+    }
+}
+
+/// `base` is what the container will have at its next start, or what it is running with.
+pub fn plan(
+    guest: &Guest,
+    base: Section,
+    spec: &ContainerSpec,
+    facts: &ContainerFacts,
+) -> Result<Plan> {
+    let mut draft = ContainerDraft::begin(guest, base, spec, facts);
+    for deletion in &spec.delete {
+        draft.at(&["delete"], |draft| settings::delete(draft, deletion))?;
+    }
+    // Devices and mounts come last, because their owners depend on the map.
+    settings::plan(&mut draft, spec)?;
+    devices::plan(&mut draft, &spec.devices)?;
+    mounts::plan(&mut draft, &spec.mounts)?;
+    draft.finish(spec)
+}

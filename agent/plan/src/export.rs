@@ -1,0 +1,77 @@
+//! A guest's settings on their way into a manifest whose plan is empty, without their secrets.
+
+use pvehatch_model::cloudinit::Hold;
+use pvehatch_proto::WarningCode;
+use pvehatch_proto::v1::Warning;
+use pvehatch_pve::config::Section;
+use pvehatch_pve::fields::{Group, Setting};
+use pvehatch_pve::qemu::ignition::{self, Args};
+
+use crate::draft::path;
+use crate::fields::GuestMessage;
+use crate::report::holds_inline_data;
+
+pub(crate) struct Export<'a, M> {
+    pub settings: &'a Section,
+    pub message: M,
+    pub warnings: Vec<Warning>,
+}
+
+impl<'a, M: GuestMessage> Export<'a, M> {
+    pub fn new(settings: &'a Section) -> Self {
+        Self {
+            settings,
+            message: M::default(),
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn leave_out(&mut self, field: &[&str], code: WarningCode, why: &str) {
+        let message = format!("{} is left out: {why}", field.join("."));
+        self.warnings.push(Warning {
+            field: path(field),
+            ..code.warning(message)
+        });
+    }
+
+    /// Exports the plain fields of a group. `key` is the config key, where its part has one.
+    pub fn copy(&mut self, group: Group, key: &str) {
+        for setting in Setting::all(group, key) {
+            let Some(value) = self.value(&setting) else {
+                continue;
+            };
+            let mut fields = self.message.part(group, key).fields();
+            if let Some((_, field)) = fields.iter_mut().find(|(name, _)| *name == setting.name()) {
+                match setting.key() {
+                    "sshkeys" => field.set_lines(&value),
+                    _ => field.set(&value),
+                }
+            }
+        }
+    }
+
+    fn value(&mut self, setting: &Setting) -> Option<String> {
+        let value = setting.read(self.settings.get(setting.key()))?;
+        let value = match setting.key() {
+            "args" => Args::parse(Some(&value)).rest?,
+            "cicustom" if ignition::is_snippet(&value) => return None,
+            "cicustom" if Hold::owner(&value).is_some() => {
+                let why = "it is a held id, which `pvehatch cloudinit pin` manages";
+                self.leave_out(&setting.path(), WarningCode::ValueLeftOut, why);
+                return None;
+            }
+            _ => value,
+        };
+        if setting.key() == "cipassword" || (setting.key() == "args" && holds_inline_data(&value)) {
+            self.leave_out(
+                &setting.path(),
+                WarningCode::SecretLeftOut,
+                "it may hold a secret",
+            );
+            return None;
+        }
+        let checked = setting.check(&value);
+        let unfit = |why: &String| self.leave_out(&setting.path(), WarningCode::ValueLeftOut, why);
+        checked.inspect_err(unfit).ok()
+    }
+}

@@ -1,0 +1,91 @@
+//! Steps as the lines of a report, with secrets masked.
+
+use pvehatch_model::container::{Delegation, HelperJob, NewFolder};
+use pvehatch_model::{Guest, Step};
+use pvehatch_proto::v1::{Change, Report};
+use pvehatch_pve::args;
+use pvehatch_pve::config::RawLine;
+use pvehatch_pve::fields::decode_ssh_keys;
+use pvehatch_pve::lxc::delegation;
+
+use crate::{Origins, guest_report};
+
+/// The report of steps that prepare for a guest's settings and change them.
+pub fn report_of_steps(guest: &Guest, steps: &[Step], origins: &Origins) -> Report {
+    let mut report = guest_report(guest.kind(), guest.vmid, guest.config.name());
+    let mut add = |subject: &str, key: &str, before, after| {
+        report.changes.push(Change {
+            field: origins.of(subject),
+            ..Change::new(key, before, after)
+        });
+    };
+    for step in steps {
+        match step {
+            Step::StartHelper {
+                job: HelperJob::CreateFolder(NewFolder { path, uid, gid }),
+                ..
+            } => {
+                let after = format!("{path}, owned by {uid}:{gid} on the host");
+                add(path.as_str(), "folder", None, Some(after));
+            }
+            Step::StartHelper {
+                job: HelperJob::DelegateIds(ids),
+                ..
+            } => {
+                for (kind, id) in ids.ids() {
+                    let file = Delegation::file(kind);
+                    add(&file, &file, None, Some(delegation(id)));
+                }
+            }
+            Step::MakeExecutable { volume, .. } => add(
+                "hookscript",
+                volume.as_str(),
+                None,
+                Some("executable".to_owned()),
+            ),
+            Step::SetConfig { changes, .. } => {
+                for (key, (before, after)) in changes {
+                    let show = |value: &Option<String>| Some(shown(key, value.as_ref()?));
+                    add(key, key, show(before), show(after));
+                }
+            }
+            Step::EditRaw { edit, .. } => {
+                let show = |line: &RawLine| Some(shown(line.key(), line.value()));
+                for line in &edit.removed {
+                    add(&line.to_string(), line.key(), show(line), None);
+                }
+                for line in &edit.added {
+                    add(&line.to_string(), line.key(), None, show(line));
+                }
+            }
+            _ => {}
+        }
+    }
+    report
+}
+
+pub(crate) fn shown(key: &str, value: &str) -> String {
+    match key {
+        "cipassword" => "(hidden)".to_owned(),
+        "description" => format!("{value:?}"),
+        "sshkeys" => {
+            let keys = decode_ssh_keys(value);
+            let labels = keys.lines().filter_map(|line| {
+                let last = line.split_whitespace().next_back()?;
+                let start = last.char_indices().rev().nth(39).map_or(0, |(at, _)| at);
+                last.get(start..)
+            });
+            format!("keys of {}", Vec::from_iter(labels).join(", "))
+        }
+        "args" if holds_inline_data(value) => "(hidden: they hold an inline config)".to_owned(),
+        _ => value.to_owned(),
+    }
+}
+
+/// Ignition configs are commonly pasted into `args`, with their secrets.
+pub(crate) fn holds_inline_data(line: &str) -> bool {
+    match args::fw_cfgs(line) {
+        Ok(options) => options.iter().any(|option| option.file.is_none()),
+        Err(_) => line.contains("-fw_cfg"),
+    }
+}

@@ -1,0 +1,132 @@
+//! What storing or removing a snippet takes, and what is wrong with its content.
+
+use pvehatch_model::Step;
+use pvehatch_model::snippet::{SnippetFile, file_name};
+use pvehatch_proto::WarningCode;
+use pvehatch_proto::v1::{Change, Report, ReportKind, Warning};
+use pvehatch_pve::VolumeId;
+use saphyr_parser::{Event, Parser};
+use sha2::{Digest, Sha256};
+
+use crate::Plan;
+
+const CLOUD_CONFIG: &str = "#cloud-config";
+
+/// A checked snippet of a manifest.
+pub struct SnippetSpec {
+    pub volume: VolumeId,
+    pub content: Vec<u8>,
+}
+
+/// Plans for `wanted` content, or for a removal if there is none.
+pub fn plan(volume: &VolumeId, present: Option<&SnippetFile>, wanted: Option<&[u8]>) -> Plan {
+    let mut report = Report {
+        kind: ReportKind::Snippet.into(),
+        name: file_name(volume).to_owned(),
+        volume: Some(volume.to_string()),
+        ..Report::default()
+    };
+    let step = match (present, wanted) {
+        (None, None) => return Plan::new(report, Vec::new()),
+        (Some(file), Some(wanted)) if file.content.as_deref() == Some(wanted) => {
+            return Plan::new(report, Vec::new());
+        }
+        (_, Some(wanted)) => Step::WriteSnippet {
+            volume: volume.clone(),
+            content: wanted.to_vec(),
+        },
+        (Some(_), None) => Step::RemoveSnippet {
+            volume: volume.clone(),
+        },
+    };
+    let before = present.map(|file| match &file.content {
+        Some(content) => summary(content),
+        None => format!("{} bytes", file.size),
+    });
+    let change = Change::new("content", before, wanted.map(summary));
+    report.changes.push(change);
+    report
+        .warnings
+        .extend(wanted.and_then(cloud_config_warning));
+    Plan::new(report, vec![step])
+}
+
+/// Stands in for content, which may hold passwords.
+fn summary(content: &[u8]) -> String {
+    let sha256 = hex::encode(Sha256::digest(content));
+    format!("{} bytes, sha256:{sha256:.12}", content.len())
+}
+
+fn cloud_config_warning(content: &[u8]) -> Option<Warning> {
+    let text = pvehatch_proto::text::decode(content);
+    let is_plain = content
+        .trim_ascii_start()
+        .starts_with(CLOUD_CONFIG.as_bytes());
+    let problem = match text {
+        Ok(text) if is_plain => yaml_problem(&text)?,
+        Ok(text) if text.trim_start().starts_with(CLOUD_CONFIG) => {
+            "it is UTF-16 or starts with a byte order mark; save it as plain UTF-8".to_owned()
+        }
+        Err(error) if is_plain => error.to_string(),
+        _ => return None,
+    };
+    let message = format!("cloud-init will ignore this cloud-config: {problem}");
+    Some(WarningCode::CloudConfigInvalid.warning(message))
+}
+
+fn yaml_problem(text: &str) -> Option<String> {
+    let (mut documents, mut is_at_top) = (0, false);
+    let mut problem = None;
+    for event in Parser::new_from_str(text) {
+        let event = match event {
+            Ok((event, _)) => event,
+            Err(error) => {
+                let line = error.marker().line();
+                return Some(format!("line {line} is not valid YAML ({})", error.info()));
+            }
+        };
+        if is_at_top && !matches!(event, Event::MappingStart(..)) {
+            problem = Some("its top level is not a mapping of keys");
+        }
+        is_at_top = matches!(event, Event::DocumentStart(..));
+        documents += usize::from(is_at_top);
+        if documents > 1 {
+            return Some("it holds more than one YAML document".to_owned());
+        }
+    }
+    problem.map(str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn warning(content: impl AsRef<[u8]>) -> String {
+        cloud_config_warning(content.as_ref()).map_or(String::new(), |warning| warning.message)
+    }
+
+    #[test]
+    fn valid_cloud_config_and_other_files_draw_no_warning() {
+        for content in [
+            "#cloud-config\n",
+            "#cloud-config\r\n---\r\nruncmd:\r\n  - [ls]\r\n",
+            "#!/bin/sh\necho [",
+            "## template: jinja\n#cloud-config\n{% if x %}",
+        ] {
+            assert_eq!(warning(content), "", "{content}");
+        }
+    }
+
+    #[test]
+    fn each_way_of_breaking_cloud_config_is_named() {
+        let utf16: Vec<u8> = format!("\u{feff}{CLOUD_CONFIG}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
+        assert!(warning(utf16).contains("UTF-16"));
+        assert!(warning("#cloud-config\na: 1\nb: c: d\n").contains("line 3"));
+        assert!(warning("#cloud-config\n- a\n").contains("mapping"));
+        assert!(warning("#cloud-config\na: 1\n---\nb: 2\n").contains("more than one"));
+        assert!(warning(b"#cloud-config\na: \xe9\n").contains("line 2"));
+    }
+}

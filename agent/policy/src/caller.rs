@@ -1,0 +1,239 @@
+//! Who is calling, and the refusals that it gets.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+
+use pvehatch_model::Guest;
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_proto::v1;
+use pvehatch_pve::cluster::Members;
+use pvehatch_pve::{StorageId, Vmid};
+
+use super::Need;
+use super::grant::{Entry, Grant, Rule};
+
+/// A refusal lists no more of what the grant does allow.
+const MOST_LISTED: usize = 8;
+
+#[derive(Clone)]
+pub struct Caller {
+    name: String,
+    /// `None` for the node's owner.
+    grant: Option<Grant>,
+    /// The guests of the grant's pools.
+    pooled: BTreeSet<Vmid>,
+    /// The call is one that changes the node, and no plan or dry run.
+    changes: bool,
+}
+
+/// A caller who may change the node now. [`Caller::writer`] is the only way to one.
+pub struct Writer<'a>(&'a Caller);
+
+impl Writer<'_> {
+    pub(super) fn caller(&self) -> &Caller {
+        self.0
+    }
+}
+
+impl Caller {
+    /// A client that has been authenticated, with its grant as it is now and the cluster's pools.
+    pub fn client(name: &str, grant: Grant, pools: &BTreeMap<String, BTreeSet<Vmid>>) -> Self {
+        let granted = pools
+            .iter()
+            .filter(|(pool, _)| Need::Pool(pool).is_met_by(&grant));
+        Self {
+            name: name.to_owned(),
+            pooled: granted.flat_map(|(_, guests)| guests).copied().collect(),
+            grant: Some(grant),
+            changes: false,
+        }
+    }
+
+    /// The node's owner, or the agent acting on the owner's settings. No grant limits it.
+    pub fn owner() -> Self {
+        Self {
+            name: "(owner)".to_owned(),
+            grant: None,
+            pooled: BTreeSet::new(),
+            changes: false,
+        }
+    }
+
+    /// The same caller in a call that changes the node, which `call` names. Fails if it is read-only.
+    pub fn for_changing(self, call: &str) -> Result<Self> {
+        self.require_writable(format_args!("make changes ({call})"))?;
+        Ok(Self {
+            changes: true,
+            ..self
+        })
+    }
+
+    /// The same caller in a plan.
+    #[must_use]
+    pub fn for_reading(self) -> Self {
+        Self {
+            changes: false,
+            ..self
+        }
+    }
+
+    pub fn is_changing(&self) -> bool {
+        self.changes
+    }
+
+    /// Fails in a plan or a dry run, and without quorum.
+    pub fn writer(&self, members: &Members) -> Result<Writer<'_>> {
+        if !self.changes {
+            return Err(Error::internal("a plan or a dry run changes nothing"));
+        }
+        pvehatch_model::require_quorum(members)?;
+        Ok(Writer(self))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// `None` for the node's owner.
+    pub fn grant(&self) -> Option<&Grant> {
+        self.grant.as_ref()
+    }
+
+    /// For leaving out of a list what the caller may not see. To refuse, use [`require`](Self::require).
+    #[must_use]
+    pub fn allows(&self, need: Need) -> bool {
+        match (&self.grant, need) {
+            (None, _) => true,
+            (_, Need::Guest(vmid)) if self.pooled.contains(&vmid) => true,
+            (Some(grant), need) => need.is_met_by(grant),
+        }
+    }
+
+    /// `action` completes "may not …", as in "pass /dev/kvm into container 142".
+    pub fn require(&self, need: Need, action: impl Display) -> Result<()> {
+        if self.allows(need) {
+            return Ok(());
+        }
+        if let Need::HostUids(0, _) | Need::HostGids(0, _) = need {
+            return Err(self.forbid(
+                action,
+                "a guest that is mapped to id 0 would be root on the node",
+            ));
+        }
+        let (rule, value) = need.remedy();
+        let mut hints = vec![self.allowed(rule)];
+        hints.extend(need.why_exact().map(str::to_owned));
+        let mut fix = String::new();
+        match flag_to_allow(need, rule, value.as_deref()) {
+            Ok(flag) => {
+                fix = format!("pvehatchd client edit {} {flag}", self.name);
+                hints.push(format!("to allow it, run on the node: {fix}"));
+            }
+            Err(cause) => hints.push(cause),
+        }
+        let rule = rule.flag().to_owned();
+        Err(v1::Error {
+            hints,
+            rule,
+            fix,
+            ..self.refusal(Reason::NotGranted, action)
+        }
+        .into())
+    }
+
+    pub fn require_guest(&self, vmid: Vmid) -> Result<()> {
+        self.require(Need::Guest(vmid), format_args!("use guest {vmid}"))
+            .map_err(|error| error.about(vmid))
+    }
+
+    pub fn require_storage(&self, storage: &StorageId) -> Result<()> {
+        self.require(
+            Need::Storage(storage),
+            format_args!("use storage {storage}"),
+        )
+    }
+
+    /// `verb` is "start", "shut down" or "restart".
+    pub fn require_power(&self, verb: &str, guest: &Guest) -> Result<()> {
+        self.require(Need::Power, format_args!("{verb} {guest}"))
+    }
+
+    pub fn require_unlock(&self, guest: &Guest) -> Result<()> {
+        self.require(Need::Unlock, format_args!("unlock {guest}"))
+    }
+
+    pub(super) fn require_owner(&self, action: &str) -> Result<()> {
+        match self.grant {
+            None => Ok(()),
+            Some(_) => Err(self.forbid(action, "only the node's owner may")),
+        }
+    }
+
+    /// Fails for a read-only client.
+    fn require_writable(&self, action: impl Display) -> Result<()> {
+        if !self.grant.as_ref().is_some_and(Grant::is_read_only) {
+            return Ok(());
+        }
+        let fix = format!("pvehatchd client edit {} --no-read-only", self.name);
+        let hints = vec![
+            "its grant is read-only".to_owned(),
+            format!("to allow it, run on the node: {fix}"),
+        ];
+        let rule = Rule::ReadOnly.flag().to_owned();
+        Err(v1::Error {
+            hints,
+            rule,
+            fix,
+            ..self.refusal(Reason::ReadOnly, action)
+        }
+        .into())
+    }
+
+    /// The refusal of something that no grant can allow.
+    pub fn forbid(&self, action: impl Display, why: impl Into<String>) -> Error {
+        Error::from(self.refusal(Reason::Forbidden, action))
+            .hint(why)
+            .hint("no grant can allow this")
+    }
+
+    fn refusal(&self, reason: Reason, action: impl Display) -> v1::Error {
+        v1::Error::new(reason, format!("client \"{}\" may not {action}", self.name))
+    }
+
+    fn allowed(&self, rule: Rule) -> String {
+        let values = |rule| self.grant.iter().flat_map(move |grant| grant.values(rule));
+        let mut listed: Vec<String> = values(rule).map(str::to_owned).collect();
+        if rule == Rule::Guests {
+            listed.extend(values(Rule::Pool).map(|pool| format!("pool {pool}")));
+        }
+        if listed.len() > MOST_LISTED {
+            let more = listed.split_off(MOST_LISTED).len();
+            listed.push(format!("{more} more"));
+        }
+        match listed.split_last() {
+            None if rule.is_switch() => format!("its grant lacks --{}", rule.flag()),
+            None => format!("its grant lists no {}", rule.key().replace('_', " ")),
+            Some((only, [])) => format!("its grant allows {only}"),
+            Some((last, others)) => format!("its grant allows {} and {last}", others.join(", ")),
+        }
+    }
+}
+
+/// Root will paste this into a shell, and a client chose the value. So it is quoted, and it is
+/// offered only if it would grant that one thing: not a wildcard, a list, or a hash of other text.
+fn flag_to_allow(need: Need, rule: Rule, value: Option<&str>) -> Result<String, String> {
+    let Some(value) = value else {
+        return Ok(format!("--{}", rule.flag()));
+    };
+    let mut trial = Grant::default();
+    trial.add(rule, value)?;
+    if !need.is_met_by(&trial) || trial.entries(rule).any(Entry::is_wildcard) {
+        return Err(format!(
+            "{value:?} does not name a single thing that could be granted"
+        ));
+    }
+    // After a space, a value that starts with a dash would be read as a flag.
+    let separator = if value.starts_with('-') { '=' } else { ' ' };
+    let quoted = shlex::try_quote(value).map_err(|error| error.to_string())?;
+    Ok(format!("--add-{}{separator}{quoted}", rule.flag()))
+}

@@ -1,0 +1,246 @@
+//! What config values need, by the key table.
+//!
+//! Old and new values are judged alike, so what a preset adds, a clone inherits or a change
+//! displaces needs as much as what a manifest names.
+
+use pvehatch_model::Changes;
+use pvehatch_model::error::{Error, Reason};
+use pvehatch_pve::config::Section;
+use pvehatch_pve::keys::{Mention, Resource, mentions};
+use pvehatch_pve::lxc::IdKind;
+use pvehatch_pve::qemu::PciAddress;
+use pvehatch_pve::{DevicePath, GuestKind, Vmid};
+
+use crate::judge::{Judge, Verdict};
+use crate::{Need, device};
+
+/// What a step does with a resource.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Handling {
+    /// The guest does not have it yet.
+    Give,
+    /// The guest has it, and keeps it in a value that changes.
+    Keep,
+    Take,
+    /// A clone gets it from its source.
+    Inherit,
+}
+
+/// One resource in one guest's key.
+pub(crate) struct Holding<'a> {
+    pub kind: GuestKind,
+    pub vmid: Vmid,
+    pub key: &'a str,
+    pub mention: &'a Mention,
+    pub handling: Handling,
+}
+
+impl Judge<'_> {
+    /// Judges each change, and gives the settings after them.
+    pub fn changes(
+        &mut self,
+        kind: GuestKind,
+        vmid: Vmid,
+        mut settings: Section,
+        changes: &Changes,
+    ) -> Section {
+        for (key, (old, new)) in changes {
+            // A step's own old value may be the one in force, where another is pending.
+            if settings.get(key) != old.as_deref() {
+                self.change(kind, vmid, key, settings.get(key), new.as_deref());
+            }
+            self.change(kind, vmid, key, old.as_deref(), new.as_deref());
+            settings.put(key, new.as_deref());
+        }
+        settings
+    }
+
+    fn change(
+        &mut self,
+        kind: GuestKind,
+        vmid: Vmid,
+        key: &str,
+        old: Option<&str>,
+        new: Option<&str>,
+    ) {
+        // To delete a key that is absent is judged like deleting one that is empty.
+        let old = old.or(new.is_none().then_some(""));
+        let read =
+            |value: Option<&str>| value.map_or(Vec::new(), |it| self.mentions(kind, vmid, key, it));
+        let (old, new) = (read(old), read(new));
+        let has = |all: &[Mention], one: &Mention| all.iter().any(|it| it.resource == one.resource);
+
+        // A snippet may move from one part of `cicustom` to another.
+        let stays = |all: &[Mention], one: &Mention| {
+            all.contains(one) || (matches!(one.resource, Resource::Snippet(_)) && has(all, one))
+        };
+        let gone = old.iter().filter(|it| !stays(&new, it));
+        let gone = gone.filter(|it| is_separate(&it.resource) || !has(&new, it));
+        let staying = new
+            .iter()
+            .filter(|it| !(is_separate(&it.resource) && stays(&old, it)));
+        let mut all = Vec::from_iter(gone.map(|it| (it, Handling::Take)));
+        all.extend(staying.map(|it| {
+            (
+                it,
+                if has(&old, it) {
+                    Handling::Keep
+                } else {
+                    Handling::Give
+                },
+            )
+        }));
+        if kind == GuestKind::Container && key != "hookscript" {
+            all.sort_by_key(|(_, handling)| *handling == Handling::Take);
+        }
+        for (mention, handling) in all {
+            self.holding(&Holding {
+                kind,
+                vmid,
+                key,
+                mention,
+                handling,
+            });
+        }
+    }
+
+    /// A value that stays, but whose volume a step alters.
+    pub fn kept_value(&mut self, kind: GuestKind, vmid: Vmid, key: &str, value: &str) {
+        self.whole_value(kind, vmid, key, value, Handling::Keep);
+    }
+
+    pub fn inherited_value(&mut self, vmid: Vmid, key: &str, value: &str) {
+        self.whole_value(GuestKind::Vm, vmid, key, value, Handling::Inherit);
+    }
+
+    fn whole_value(
+        &mut self,
+        kind: GuestKind,
+        vmid: Vmid,
+        key: &str,
+        value: &str,
+        handling: Handling,
+    ) {
+        for mention in &self.mentions(kind, vmid, key, value) {
+            self.holding(&Holding {
+                kind,
+                vmid,
+                key,
+                mention,
+                handling,
+            });
+        }
+    }
+
+    /// A clone's own cloud-init drive does not exist yet either.
+    fn mentions(&self, kind: GuestKind, vmid: Vmid, key: &str, value: &str) -> Vec<Mention> {
+        let mut all = mentions(kind, key, value);
+        for mention in &mut all {
+            if let Resource::Volume(id) = &mention.resource
+                && id.name() == format!("vm-{vmid}-cloudinit")
+                && matches!(self.facts.guest(&vmid), Ok(None))
+            {
+                mention.resource = Resource::Space(id.storage());
+            }
+        }
+        all
+    }
+
+    fn holding(&mut self, holding: &Holding<'_>) {
+        self.note_property(
+            holding.key,
+            &holding.mention.property,
+            self.resource(holding),
+        );
+    }
+
+    fn resource(&self, holding: &Holding<'_>) -> Verdict {
+        let Holding {
+            kind,
+            vmid,
+            key,
+            mention,
+            handling,
+        } = *holding;
+        let action = &holding.action();
+        match &mention.resource {
+            Resource::Volume(_) if kind == GuestKind::Container => Ok(()),
+            Resource::Space(storage) => self.require(Need::Storage(storage), action),
+            Resource::Volume(id) => self.volume(id, handling == Handling::Give, action),
+            Resource::Iso(id) => self.iso(id, handling == Handling::Give, action),
+            Resource::Import(id) => self.import(id, action),
+            Resource::Disk(path) => {
+                self.require(Need::ExactDevice(path), action)?;
+                self.device(path, action)
+            }
+            Resource::Port(path) => {
+                device::require_name(self.caller, path, action)?;
+                self.device(path, action)
+            }
+            Resource::Device(path) => self.device(path, action),
+            Resource::Bind(source) => self.require(Need::Bind(source), action),
+            Resource::HostId(ids, id) => self.host_id(*ids, *id, action),
+            Resource::Bridge(bridge) => self.require(Need::Bridge(bridge), action),
+            Resource::Pci(address) => self.pci(*address, action),
+            Resource::Usb(device) => self.require(Need::Usb(&[&device.to_string()]), action),
+            Resource::Mapping(_, name) => self.require(Need::Mapping(name), action),
+            Resource::Feature(name) => self.require(Need::Feature(name), action),
+            Resource::Args(text) => self.require(Need::Args(text), action),
+            Resource::Ignition(owner) => self.own_file(*owner, holding),
+            Resource::Hookscript(volume) => self.hookscript(volume, handling, action),
+            Resource::Snippet(volume) => self.seed_snippet(volume, holding),
+            Resource::OwnersOnly | Resource::Unlisted if self.caller.grant().is_none() => Ok(()),
+            Resource::OwnersOnly | Resource::Unlisted => Err(match kind {
+                GuestKind::Container => self
+                    .caller
+                    .forbid(action, "only the node's owner can change such a value"),
+                GuestKind::Vm => {
+                    let message = format!(
+                        "VM {vmid}: {key} names something of the node's that no grant can cover"
+                    );
+                    Error::new(Reason::Forbidden, message)
+                        .hint("only the node's owner can change or clone it")
+                }
+            }
+            .into()),
+        }
+    }
+
+    pub fn device(&self, path: &DevicePath, action: &str) -> Verdict {
+        let found = self.facts.device(path);
+        // A look-up that failed would tell of a device whose name is not granted.
+        let known = found.as_ref().ok().and_then(|it| it.as_ref());
+        if !matches!(found, Err(pvehatch_model::Unanswered::Open(_))) {
+            device::require(self.caller, path, known, action)?;
+        }
+        found.map(drop)
+    }
+
+    pub fn host_id(&self, kind: IdKind, id: u32, action: &str) -> Verdict {
+        match kind {
+            IdKind::User => self.require(Need::HostUids(id, id), action),
+            IdKind::Group => self.require(Need::HostGids(id, id), action),
+        }
+    }
+
+    /// The grant may name a function by its vendor, which only the look-up gives.
+    fn pci(&self, address: PciAddress, action: &str) -> Verdict {
+        let all = self.facts.pci_functions(&())?;
+        let mut functions = all.iter().filter(|it| it.is_at(address)).peekable();
+        if functions.peek().is_none() {
+            let name = address.to_string();
+            let function = if name.contains('.') { "" } else { ".0" };
+            return self.require(Need::Pci(&[&format!("{name}{function}")]), action);
+        }
+        functions.try_for_each(|it| self.require(Need::Pci(&[&it.address, &it.id]), action))
+    }
+}
+
+/// Whether it is one of several settings in a key, so that it needs nothing while it stays as it is.
+fn is_separate(resource: &Resource) -> bool {
+    use Resource::{Args, Feature, Ignition, Snippet, Unlisted};
+    matches!(
+        resource,
+        Args(_) | Feature(_) | Ignition(_) | Snippet(_) | Unlisted
+    )
+}

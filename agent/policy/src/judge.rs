@@ -1,0 +1,309 @@
+//! Works out what steps need, each on the state that those before it leave.
+
+use std::collections::BTreeMap;
+
+use pvehatch_model::cloudinit::Hold;
+use pvehatch_model::container::HelperJob;
+use pvehatch_model::error::{Error, Reason};
+use pvehatch_model::{Facts, Guest, PowerAction, Step, Unanswered};
+use pvehatch_pve::config::Section;
+use pvehatch_pve::qemu::{self, Medium, drives};
+use pvehatch_pve::{GuestKind, StorageId, Vmid, VolumeId};
+
+use crate::{Caller, Denial, Need, Refusal};
+
+/// `Ok` if the grant meets a need. Without a fact that it takes to tell, it is not met.
+pub(crate) type Verdict = Result<(), Unanswered>;
+
+pub(crate) struct Judge<'a> {
+    pub caller: &'a Caller,
+    pub steps: &'a [Step],
+    pub facts: &'a Facts,
+    /// The guests that the steps so far have changed or made.
+    changed: BTreeMap<Vmid, (GuestKind, Section)>,
+    denial: Denial,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(caller: &'a Caller, steps: &'a [Step], facts: &'a Facts) -> Self {
+        let (changed, denial) = Default::default();
+        Self {
+            caller,
+            steps,
+            facts,
+            changed,
+            denial,
+        }
+    }
+
+    pub fn all_steps(&mut self) {
+        for step in self.steps {
+            let verdict = self.step(step);
+            self.note("", verdict);
+        }
+    }
+
+    pub fn verdict(self) -> Result<(), Denial> {
+        match self.denial.refusals.is_empty() && self.denial.questions.is_empty() {
+            true => Ok(()),
+            false => Err(self.denial),
+        }
+    }
+
+    /// Keeps a need that is not met, so that the others are judged too.
+    pub fn note(&mut self, subject: &str, verdict: Verdict) {
+        self.note_property(subject, "", verdict);
+    }
+
+    pub fn note_property(&mut self, subject: &str, property: &str, verdict: Verdict) {
+        match verdict {
+            Ok(()) => {}
+            Err(Unanswered::Open(question)) => drop(self.denial.questions.insert(question)),
+            Err(Unanswered::Failed(error)) => {
+                let (subject, property) = (subject.to_owned(), property.to_owned());
+                let refusal = Refusal {
+                    subject,
+                    property,
+                    error,
+                };
+                if !self.denial.refusals.contains(&refusal) {
+                    self.denial.refusals.push(refusal);
+                }
+            }
+        }
+    }
+
+    pub fn require(&self, need: Need<'_>, action: impl std::fmt::Display) -> Verdict {
+        Ok(self.caller.require(need, action)?)
+    }
+
+    fn step(&mut self, step: &Step) -> Verdict {
+        let caller = self.caller;
+        match step {
+            Step::SetConfig {
+                kind,
+                vmid,
+                digest,
+                changes,
+            } => {
+                let before = self.settings_to_change(*kind, *vmid, digest)?;
+                let after = self.changes(*kind, *vmid, before, changes);
+                self.changed.insert(*vmid, (*kind, after));
+            }
+            Step::EditRaw {
+                vmid,
+                digest,
+                edit,
+                verbatim,
+            } => {
+                let mut settings = self.settings_to_change(GuestKind::Container, *vmid, digest)?;
+                self.raw_edit(*vmid, settings.raw(), edit, verbatim);
+                *settings.raw_mut() = edit.applied(settings.raw());
+                self.changed.insert(*vmid, (GuestKind::Container, settings));
+            }
+            Step::CreateVm {
+                vmid,
+                pool,
+                changes,
+            } => {
+                self.new_vm(*vmid, pool.as_deref())?;
+                let after = self.changes(GuestKind::Vm, *vmid, Section::default(), changes);
+                self.changed.insert(*vmid, (GuestKind::Vm, after));
+            }
+            Step::CloneVm {
+                vmid,
+                source,
+                name,
+                full,
+                storage,
+                pool,
+            } => {
+                self.new_vm(*vmid, pool.as_deref())?;
+                let verdict =
+                    self.clone_vm(*vmid, *source, storage.as_ref().filter(|_| *full), name);
+                self.note("create", verdict);
+            }
+            Step::Grow {
+                vmid,
+                slot,
+                volume,
+                size: _,
+            } => {
+                caller.require_guest(*vmid)?;
+                self.kept_value(GuestKind::Vm, *vmid, &slot.to_string(), volume);
+            }
+            // It renames each disk and makes it read-only.
+            Step::MakeTemplate { vmid, disks: _ } => {
+                let (kind, settings) = self.settings(*vmid)?;
+                for (key, drive) in
+                    drives(&settings).filter(|(_, it)| it.medium() == Medium::Volume)
+                {
+                    self.kept_value(kind, *vmid, key, drive.file());
+                }
+            }
+            Step::Power {
+                vmid,
+                action,
+                kind: _,
+                through_ha: _,
+            } => {
+                let guest = self.guest(*vmid)?;
+                match action {
+                    PowerAction::Start | PowerAction::Shutdown(_) => {
+                        caller.require_power(action.verb(), guest)?
+                    }
+                    PowerAction::Unlock => caller.require_unlock(guest)?,
+                }
+            }
+            Step::StartHelper { vmid, job } => {
+                let (kind, settings) = self.settings(*vmid)?;
+                self.privileged(kind, *vmid, &settings);
+                match job {
+                    HelperJob::CreateFolder(folder) => {
+                        let verdict = self.new_folder(*vmid, &settings, folder);
+                        self.note(folder.path.as_str(), verdict);
+                    }
+                    HelperJob::DelegateIds(ids) => self.delegation(*vmid, ids),
+                }
+            }
+            Step::HelperJob(_) => caller.require_owner("run a helper")?,
+            Step::MakeExecutable { volume, sha256 } => self.make_executable(volume, sha256)?,
+            Step::WriteSnippet { volume, content: _ } | Step::RemoveSnippet { volume } => {
+                self.change_snippet(volume)?;
+            }
+            Step::WriteHold { vmid, hold } => self.hold("hold", *vmid, &hold.volume)?,
+            Step::RemoveHold { vmid, volume } => self.hold("release", *vmid, volume)?,
+            Step::StoreIgnition {
+                vmid,
+                storage,
+                content: _,
+            } => {
+                caller.require_guest(*vmid)?;
+                if let Some(storage) = storage {
+                    let action = format!("give an Ignition config on {storage} to VM {vmid}");
+                    self.note("ignition", self.require(Need::Storage(storage), action));
+                }
+            }
+            Step::SweepIgnition { vmid, storages } => {
+                caller.require_guest(*vmid)?;
+                storages
+                    .iter()
+                    .try_for_each(|it| caller.require_storage(it))?;
+            }
+            Step::StoreImage { volume } | Step::RemoveImage { volume } => {
+                caller.require_storage(&volume.storage())?;
+            }
+            Step::Access(_) | Step::WritePrivateFile { .. } => {
+                caller.require_owner("manage API tokens")?
+            }
+        }
+        Ok(())
+    }
+
+    /// A guest of the grant, as it is on the node.
+    pub fn guest(&self, vmid: Vmid) -> Result<&'a Guest, Unanswered> {
+        self.caller.require_guest(vmid)?;
+        let absent =
+            || Error::new(Reason::GuestNotFound, format!("there is no guest {vmid}")).into();
+        self.facts.guest(&vmid)?.as_ref().ok_or_else(absent)
+    }
+
+    /// What a guest of the grant would have at its next start, after the steps so far.
+    pub fn settings(&self, vmid: Vmid) -> Result<(GuestKind, Section), Unanswered> {
+        if let Some(changed) = self.changed.get(&vmid) {
+            return Ok(changed.clone());
+        }
+        let guest = self.guest(vmid)?;
+        let supposed = self.facts.supposed.get(&vmid).cloned();
+        Ok((
+            guest.kind(),
+            supposed.unwrap_or_else(|| guest.config.effective()),
+        ))
+    }
+
+    /// `host` writes only to a config with the step's digest, so that must be the one judged here.
+    fn settings_to_change(
+        &mut self,
+        kind: GuestKind,
+        vmid: Vmid,
+        digest: &str,
+    ) -> Result<Section, Unanswered> {
+        let (found, settings) = self.settings(vmid)?;
+        let judged = self
+            .facts
+            .guest(&vmid)?
+            .as_ref()
+            .map(|it| it.config.digest());
+        if found != kind || judged.unwrap_or_default() != digest {
+            return Err(Error::new(
+                Reason::Busy,
+                format!("another writer keeps changing {found} {vmid}"),
+            )
+            .into());
+        }
+        self.privileged(kind, vmid, &settings);
+        Ok(settings)
+    }
+
+    /// Root in a privileged container is root on the node, given almost any device or folder.
+    fn privileged(&mut self, kind: GuestKind, vmid: Vmid, settings: &Section) {
+        if kind == GuestKind::Container && !settings.flag("unprivileged") {
+            let action = format_args!("change {kind} {vmid}, which is privileged");
+            self.note("", self.require(Need::Privileged, action));
+        }
+    }
+
+    fn new_vm(&mut self, vmid: Vmid, pool: Option<&str>) -> Verdict {
+        self.caller.require_guest(vmid)?;
+        if self.facts.guest(&vmid)?.is_some() {
+            return Err(Error::new(
+                Reason::AlreadyExists,
+                format!("there is a guest {vmid} already"),
+            )
+            .into());
+        }
+        if let Some(pool) = pool {
+            let action = format_args!("put VM {vmid} into pool {pool}");
+            self.note("create", self.require(Need::Pool(pool), action));
+        }
+        Ok(())
+    }
+
+    fn clone_vm(
+        &mut self,
+        vmid: Vmid,
+        source: Vmid,
+        storage: Option<&StorageId>,
+        name: &str,
+    ) -> Verdict {
+        self.changed
+            .insert(vmid, (GuestKind::Vm, Section::default()));
+        self.require(Need::Guest(source), format_args!("clone guest {source}"))?;
+        let settings = match self.facts.supposed.get(&source) {
+            Some(supposed) => supposed,
+            None => self.guest(source)?.config.main(),
+        };
+        let mut clone = qemu::cloned(settings, vmid, storage);
+        clone.set("name", name);
+        for (key, value) in clone.iter() {
+            self.inherited_value(vmid, key, value);
+        }
+        self.changed.insert(vmid, (GuestKind::Vm, clone));
+        Ok(())
+    }
+
+    /// A hold needs no snippet pattern, because its name is the agent's own.
+    fn hold(&self, verb: &str, vmid: Vmid, volume: &VolumeId) -> Verdict {
+        self.caller.require_guest(vmid)?;
+        let storage = volume.storage();
+        let action = format!("{verb} the instance id of VM {vmid} on storage {storage}");
+        // A clone may release the hold that it has inherited.
+        if Hold::owner(volume.as_str()).is_none_or(|owner| verb == "hold" && owner != vmid) {
+            return Err(self
+                .caller
+                .forbid(action, "the file is not its hold")
+                .into());
+        }
+        self.require(Need::Storage(&storage), action)
+    }
+}

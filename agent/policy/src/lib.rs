@@ -1,0 +1,30 @@
+//! Decides what a caller may do. It judges the steps that will run, and nothing else can approve one.
+//!
+//! It trusts the facts that it is given, and neither the planners nor the request.
+
+#![deny(
+    clippy::wildcard_enum_match_arm,
+    clippy::match_wildcard_for_single_variants
+)]
+
+mod action;
+mod approve;
+mod bind;
+mod caller;
+mod config;
+pub mod device;
+pub mod download;
+pub mod grant;
+mod judge;
+mod need;
+mod raw;
+pub mod snippet;
+#[cfg(test)]
+mod tests;
+mod undo;
+pub mod volume;
+
+pub use self::approve::{Approved, Denial, Refusal, approve, check};
+pub use self::caller::{Caller, Writer};
+pub use self::need::Need;
+pub use self::undo::Undo;

@@ -1,0 +1,126 @@
+//! Who may use a snippet. Its content reaches guests as root, and a script reaches the node.
+
+use pvehatch_model::Step;
+use pvehatch_model::cloudinit::Hold;
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_model::snippet::{RESERVED_PREFIX, Role, Use, file_name};
+use pvehatch_pve::qemu::ignition;
+use pvehatch_pve::{Vmid, VolumeId};
+
+use crate::config::{Handling, Holding};
+use crate::judge::{Judge, Verdict};
+use crate::{Caller, Need};
+
+/// Checked before the file is looked at, so that a refusal tells nothing about it.
+pub fn require_name(caller: &Caller, volume: &VolumeId) -> Result<()> {
+    let (action, name) = (format!("use snippet {volume}"), file_name(volume));
+    caller.require(Need::Storage(&volume.storage()), &action)?;
+    // CIFS ignores case.
+    if name.to_ascii_lowercase().starts_with(RESERVED_PREFIX) {
+        let why = format!("names that start with {RESERVED_PREFIX} are reserved for the agent");
+        return Err(caller.forbid(action, why));
+    }
+    caller.require(Need::Snippet(name), action)
+}
+
+impl Judge<'_> {
+    pub fn change_snippet(&self, volume: &VolumeId) -> Verdict {
+        require_name(self.caller, volume)?;
+        let action = format!("change snippet {volume}");
+        let forbid = |why: &str| Err(self.caller.forbid(&action, why).into());
+        let (file, uses) = (
+            self.facts.snippet(volume)?,
+            self.facts.snippet_uses(volume)?,
+        );
+        if file.as_ref().is_some_and(|it| it.is_executable) {
+            return forbid("it is executable, so root may run it; give a new script a new name");
+        }
+        if file.as_ref().is_some_and(|it| !it.is_regular) {
+            return forbid("it is not a regular file");
+        }
+        if uses.iter().any(|used| used.role == Role::Code) {
+            return forbid(
+                "a guest's hookscript, args or lxc.* lines name it, so the node acts on it as root",
+            );
+        }
+        uses.iter().try_for_each(|Use { vmid, kind, .. }| {
+            self.require(
+                Need::Guest(*vmid),
+                format_args!("{action}, which {kind} {vmid} uses"),
+            )
+        })
+    }
+
+    /// A part of `cicustom`.
+    pub fn seed_snippet(&self, volume: &VolumeId, holding: &Holding<'_>) -> Verdict {
+        let storage = || self.require(Need::Storage(&volume.storage()), holding.action());
+        if ignition::is_snippet(volume.as_str()) {
+            storage()?;
+            return match ignition::stored_for(file_name(volume)) {
+                Some(owner) => self.own_file(owner, holding),
+                None if holding.handling == Handling::Give => {
+                    Ok(require_name(self.caller, volume)?)
+                }
+                None => Ok(()),
+            };
+        }
+        let is_written = |step: &Step| matches!(step, Step::WriteHold { vmid, hold } if (*vmid, &hold.volume) == (holding.vmid, volume));
+        // A hold is the agent's file, which no client may name, but any may take off its VM.
+        match (Hold::owner(volume.as_str()), holding.handling) {
+            (Some(_), Handling::Take) => Ok(()),
+            (Some(_), Handling::Keep | Handling::Inherit) => storage(),
+            (Some(_), Handling::Give) if self.steps.iter().any(is_written) => storage(),
+            (Some(_), Handling::Give) | (None, _) => Ok(require_name(self.caller, volume)?),
+        }
+    }
+
+    /// An Ignition config holds the secrets of the VM that it was stored for.
+    pub fn own_file(&self, owner: Vmid, holding: &Holding<'_>) -> Verdict {
+        if holding.handling == Handling::Give && owner != holding.vmid {
+            return Err(self
+                .caller
+                .forbid(holding.action(), "it was stored for another VM")
+                .into());
+        }
+        Ok(())
+    }
+
+    pub fn hookscript(&self, volume: &VolumeId, handling: Handling, action: &str) -> Verdict {
+        self.require(Need::Storage(&volume.storage()), action)?;
+        match self.facts.script(volume)? {
+            Some(script) => self.require(Need::Hookscript(&script.sha256), action),
+            // Whatever came to have its name later would run unapproved.
+            None if handling == Handling::Give => {
+                let error = Error::new(Reason::NotFound, format!("there is no script {volume}"));
+                Err(error
+                    .hint("store it with `pvehatch snippet put`, or in this manifest's snippets")
+                    .into())
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn make_executable(&mut self, volume: &VolumeId, sha256: &str) -> Verdict {
+        // A step that attaches this very script has the same needs, and better words for them.
+        let attaches = |step: &Step| {
+            let (Step::SetConfig { changes, .. } | Step::CreateVm { changes, .. }) = step else {
+                return false;
+            };
+            changes
+                .get("hookscript")
+                .is_some_and(|(_, new)| new.as_deref() == Some(volume.as_str()))
+        };
+        if self.steps.iter().any(attaches)
+            && self
+                .facts
+                .script(volume)?
+                .as_ref()
+                .is_some_and(|it| it.sha256 == sha256)
+        {
+            return Ok(());
+        }
+        let action = format!("make {volume} executable");
+        self.require(Need::Storage(&volume.storage()), &action)?;
+        self.require(Need::Hookscript(sha256), &action)
+    }
+}

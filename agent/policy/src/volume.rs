@@ -1,0 +1,59 @@
+//! Volumes: each needs its storage, and a guest's needs that guest.
+
+use pvehatch_model::error::Result;
+use pvehatch_pve::VolumeId;
+use pvehatch_pve::storage::{Content, Volume};
+
+use crate::judge::{Judge, Verdict};
+use crate::{Caller, Need};
+
+/// A guest's disk may be read or attached only by a client that has that guest.
+pub fn require_owner(
+    caller: &Caller,
+    volume: &Volume,
+    with_base: bool,
+    action: &str,
+) -> Result<()> {
+    let Some(owner) = volume.owner.filter(|_| volume.content == Content::Images) else {
+        return Err(caller.forbid(action, "it is no guest's disk, so no grant covers it"));
+    };
+    let base = volume.base_owner.filter(|_| with_base);
+    base.into_iter().chain([owner]).try_for_each(|guest| {
+        caller.require(
+            Need::Guest(guest),
+            format_args!("{action}: it is guest {guest}'s"),
+        )
+    })
+}
+
+impl Judge<'_> {
+    /// `with_base` is for a guest that does not have the volume yet, and so has not seen its base.
+    pub fn volume(&self, id: &VolumeId, with_base: bool, action: &str) -> Verdict {
+        self.volume_or(None, id, with_base, action)
+    }
+
+    /// A CD-ROM drive can be given any volume, and reads it all.
+    pub fn iso(&self, id: &VolumeId, with_base: bool, action: &str) -> Verdict {
+        self.volume_or(Some(Content::Iso), id, with_base, action)
+    }
+
+    pub fn import(&self, id: &VolumeId, action: &str) -> Verdict {
+        self.volume_or(Some(Content::Import), id, true, action)
+    }
+
+    /// Content of the type `open` belongs to no guest, and needs only its storage.
+    fn volume_or(
+        &self,
+        open: Option<Content>,
+        id: &VolumeId,
+        with_base: bool,
+        action: &str,
+    ) -> Verdict {
+        self.require(Need::Storage(&id.storage()), action)?;
+        let volume = self.facts.storages(&())?.volume(id)?;
+        if Some(volume.content) == open {
+            return Ok(());
+        }
+        Ok(require_owner(self.caller, &volume, with_base, action)?)
+    }
+}

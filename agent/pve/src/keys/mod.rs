@@ -1,0 +1,152 @@
+//! The key table: what each of Proxmox's config keys and properties means for a grant, for a
+//! report and for an API token. What it lacks is refused, and taken for a secret.
+
+mod container;
+mod resource;
+#[cfg(test)]
+mod tests;
+mod vm;
+
+pub use resource::{Mention, Resource, mentions};
+
+use crate::{GuestKind, Slot};
+
+/// One or more keys, or properties of a key, that are alike in all four respects.
+#[derive(Debug)]
+pub struct Row {
+    /// Separated by spaces. `netN` stands for each slot of that family.
+    pub names: &'static str,
+    pub need: KeyNeed,
+    pub secret: Secret,
+    pub hot: Hot,
+    pub token: Token,
+}
+
+/// What a value needs from a grant, beyond the guest itself.
+#[derive(Debug, Clone, Copy)]
+pub enum KeyNeed {
+    Nothing,
+    /// No grant allows it.
+    Owner,
+    /// What each of its properties needs. A value without a name belongs to the first.
+    Properties(&'static [Row]),
+    /// A VM's volume, ISO image or disk of the node.
+    Drive,
+    /// The volume that a new disk is copied from.
+    Import,
+    /// A container's volume, bind source or disk of the node.
+    Mount,
+    /// Room on this storage.
+    Storage,
+    Device,
+    /// A device, unless the value is `socket`.
+    Port,
+    Bridge,
+    Pci,
+    Usb,
+    /// A resource mapping of the kind `pci`, `usb` or `dir`.
+    Mapping(&'static str),
+    /// `--feature`, with the name of the key or property.
+    Feature,
+    /// `--feature mount=TYPE` for each type that it lists.
+    FileSystems,
+    /// Each id of the host that it shares.
+    IdMap,
+    Args,
+    Hookscript,
+    Snippet,
+}
+
+/// Whether a value may hold a password or a token, as all free text may.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Secret {
+    Open,
+    Hidden,
+}
+
+/// Whether a change reaches a running guest, or waits for a restart.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hot {
+    Now,
+    Restart,
+    /// If the VM's `hotplug` lists this.
+    With(&'static str),
+    /// A change of CD, and a SCSI or VirtIO disk that comes or goes.
+    Media,
+    /// Unless the value was or becomes 0.
+    NonZero,
+    /// Only into an empty slot, from this version of pve-container on.
+    NewSlot(u32, u32, u32),
+    /// For a property: as the row of its key says.
+    AsKey,
+}
+
+/// Whether Proxmox lets a scoped API token set it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Token {
+    May,
+    /// Unless it names a device or a path of the node.
+    NoPaths,
+    /// Only with Sys.Modify, which reaches far beyond the guests.
+    Admin,
+    /// Only `root@pam`, and none of its tokens.
+    Never,
+}
+
+const fn row(names: &'static str, need: KeyNeed, secret: Secret, hot: Hot, token: Token) -> Row {
+    Row {
+        names,
+        need,
+        secret,
+        hot,
+        token,
+    }
+}
+
+/// Every row for a kind of guest.
+pub fn rows(kind: GuestKind) -> &'static [Row] {
+    match kind {
+        GuestKind::Container => container::KEYS,
+        GuestKind::Vm => vm::KEYS,
+    }
+}
+
+/// The row of a config key, or of a raw line's key.
+pub fn find(kind: GuestKind, key: &str) -> Option<&'static Row> {
+    match key.parse::<Slot>() {
+        Ok(slot) => named(rows(kind), &format!("{}N", slot.family())),
+        Err(_) if key.ends_with('N') => None,
+        Err(_) => named(rows(kind), key),
+    }
+}
+
+fn named(rows: &'static [Row], name: &str) -> Option<&'static Row> {
+    rows.iter().find(|row| row.names().any(|it| it == name))
+}
+
+impl Row {
+    pub fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
+        self.names.split_ascii_whitespace()
+    }
+
+    /// The rows of its properties; none if its value is a plain one.
+    pub fn properties(&self) -> &'static [Row] {
+        match self.need {
+            KeyNeed::Properties(rows) => rows,
+            _ => &[],
+        }
+    }
+}
+
+pub fn is_secret(kind: GuestKind, key: &str) -> bool {
+    find(kind, key).is_none_or(|row| row.secret == Secret::Hidden)
+}
+
+/// What `--feature` can name, in order.
+pub fn features() -> Vec<&'static str> {
+    let keys = container::KEYS.iter().chain(vm::KEYS);
+    let all = keys.flat_map(|row| row.properties().iter().chain([row]));
+    let features = all.filter(|row| matches!(row.need, KeyNeed::Feature | KeyNeed::FileSystems));
+    let names: std::collections::BTreeSet<_> = features.flat_map(Row::names).collect();
+    names.into_iter().collect()
+}

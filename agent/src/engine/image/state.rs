@@ -1,0 +1,246 @@
+//! Finds an image's volume id and the cheapest way to it, asking servers as little as possible.
+
+use std::sync::OnceLock;
+
+use pvehatch_host::image::{Fetcher, ImageFile, Room, StoredImage, rejection, verify};
+use pvehatch_host::storage::Folder;
+use pvehatch_image::{Checksum, Format, Packing};
+use pvehatch_model::error::{At, Result};
+use pvehatch_model::image::SourceFile;
+use pvehatch_plan::image::{self, ImageSpec, Provenance};
+use pvehatch_policy::download::{self, Destination};
+use pvehatch_proto::WarningCode;
+use pvehatch_proto::v1::Warning;
+use pvehatch_pve::VolumeId;
+use pvehatch_pve::storage::Content;
+
+use crate::engine::Call;
+
+pub(super) struct ImageState {
+    pub image_file: ImageFile,
+    pub present: Option<StoredImage>,
+    /// What the file must hash to.
+    pub checksum: Option<Checksum>,
+    pub way: Way,
+    /// Other images of this name, which it does not replace because they have another format.
+    pub namesakes: Vec<VolumeId>,
+}
+
+impl ImageState {
+    pub fn warnings(&self) -> impl Iterator<Item = Warning> {
+        self.namesakes.iter().map(|other| {
+            let volume = &self.image_file.volume;
+            let message = format!("{volume} does not replace {other}, which has another format");
+            WarningCode::NameShared.warning(message)
+        })
+    }
+}
+
+pub(super) enum Way {
+    Stored,
+    /// It has been uploaded or downloaded, and only needs its name.
+    Ready(SourceFile),
+    /// It is stored under another name.
+    Reuse(ImageFile, SourceFile),
+    Transfer,
+}
+
+pub(super) fn fetcher(call: &Call) -> Fetcher<'_> {
+    Fetcher {
+        host: call.host(),
+        settings: &call.agent.settings.images,
+        caller: &call.caller,
+    }
+}
+
+/// The node's limit, or the manifest's if that is lower.
+pub(super) fn max_size(call: &Call, spec: &ImageSpec) -> u64 {
+    let of_node = call.agent.settings.images.max_size.0;
+    of_node.min(spec.max_size.unwrap_or(u64::MAX))
+}
+
+pub(super) fn examine(call: &Call, spec: &ImageSpec) -> Result<ImageState> {
+    let host = call.host();
+    authorise(call, spec)?;
+    let folder = host
+        .storage_folder(&spec.storage, Content::Import)
+        .at("storage")?;
+    let is_url = matches!(spec.from, Provenance::Url(_));
+
+    // Without `replace`, a download stays as it is, whatever its checksum file says by now.
+    if is_url
+        && spec.checksum_file.is_some()
+        && !spec.replace
+        && let Some(state) = find_stored(call, spec, &folder, None)?
+    {
+        return Ok(state);
+    }
+    let checksum = checksum(call, spec)?;
+    if let Some(state) = find_stored(call, spec, &folder, checksum.as_ref())? {
+        return Ok(state);
+    }
+
+    let format = match spec.format {
+        Some(format) => format,
+        // qcow2 can hold any of the others.
+        None => preview(call, spec, checksum.is_some())?
+            .0
+            .map_or(Format::Qcow2, Format::stored_as),
+    };
+    let image_file = ImageFile::new(&folder, &spec.file_name(format))?;
+    let present = host.image(&image_file)?;
+    if let Some(record) = present.as_ref().and_then(|image| image.record.as_ref())
+        && !spec.replace
+        && spec.differs_from(
+            record,
+            checksum.as_ref(),
+            preview(call, spec, checksum.is_some())?.1,
+        )
+    {
+        return Err(image::name_is_taken(&image_file.volume));
+    }
+    let way = find_way(call, spec, &folder, &image_file, checksum.as_ref())?;
+    let mut namesakes = Vec::new();
+    for other in Format::STORABLE
+        .into_iter()
+        .filter(|it| spec.format.is_none() && *it != format)
+    {
+        let other = ImageFile::new(&folder, &spec.file_name(other))?;
+        namesakes.extend(host.image(&other)?.map(|_| other.volume));
+    }
+    Ok(ImageState {
+        image_file,
+        present,
+        checksum,
+        way,
+        namesakes,
+    })
+}
+
+/// Needs no network, so it holds for an image that is stored already too.
+fn authorise(call: &Call, spec: &ImageSpec) -> Result<()> {
+    call.caller.require_storage(&spec.storage).at("storage")?;
+    let admit = |host: String| download::admit(&call.caller, &Destination::Host(&host));
+    if let Provenance::Url(link) = &spec.from {
+        admit(link.host()).at("url")?;
+    }
+    let checksum_host = spec.checksum_file.as_ref().map(|link| link.host());
+    checksum_host.map_or(Ok(()), admit).at("checksum_file")
+}
+
+fn checksum(call: &Call, spec: &ImageSpec) -> Result<Option<Checksum>> {
+    let checksum = match &spec.checksum_file {
+        None => spec.checksum.clone(),
+        Some(link) => {
+            let fetch = || fetcher(call).checksum(link, &spec.source_name());
+            Some(remembered(&spec.fetched_checksum, fetch).at("checksum_file")?)
+        }
+    };
+    if let (Provenance::Local(file), Some(wanted @ Checksum::Sha256(_))) = (&spec.from, &checksum)
+        && let Some(actual) = &file.sha256
+    {
+        verify(&file.name, wanted, actual)?;
+    }
+    Ok(checksum)
+}
+
+/// The source's format, where its start tells, and its packing.
+fn preview<'a>(
+    call: &Call,
+    spec: &'a ImageSpec,
+    is_guarded: bool,
+) -> Result<(Option<Format>, Option<&'a str>)> {
+    match &spec.from {
+        Provenance::Local(file) => Ok((file.format, file.packing.as_deref())),
+        Provenance::Url(link) => {
+            let fetch = || fetcher(call).preview(link, is_guarded);
+            let preview = remembered(&spec.fetched_preview, fetch).at("url")?;
+            Ok((preview.format, preview.packing.map(Packing::as_str)))
+        }
+    }
+}
+
+fn remembered<T: Clone>(memory: &OnceLock<T>, fetch: impl FnOnce() -> Result<T>) -> Result<T> {
+    match memory.get() {
+        Some(known) => Ok(known.clone()),
+        None => fetch().map(|fetched| memory.get_or_init(|| fetched).clone()),
+    }
+}
+
+fn find_stored(
+    call: &Call,
+    spec: &ImageSpec,
+    folder: &Folder,
+    checksum: Option<&Checksum>,
+) -> Result<Option<ImageState>> {
+    // A local file's format is known, so a copy that was converted to another does not count.
+    let format = match &spec.from {
+        Provenance::Local(file) => spec.format.or(file.format.map(Format::stored_as)),
+        Provenance::Url(_) => spec.format,
+    };
+    for candidate in Format::STORABLE
+        .into_iter()
+        .filter(|f| format.is_none_or(|only| only == *f))
+    {
+        let image_file = ImageFile::new(folder, &spec.file_name(candidate))?;
+        let present = call.host().image(&image_file)?;
+        let record = present.as_ref().and_then(|image| image.record.as_ref());
+        if record.is_some_and(|record| spec.source_in(record, checksum).is_some()) {
+            let (checksum, way) = (checksum.cloned(), Way::Stored);
+            return Ok(Some(ImageState {
+                image_file,
+                present,
+                checksum,
+                way,
+                namesakes: Vec::new(),
+            }));
+        }
+    }
+    Ok(None)
+}
+
+fn find_way(
+    call: &Call,
+    spec: &ImageSpec,
+    folder: &Folder,
+    image_file: &ImageFile,
+    checksum: Option<&Checksum>,
+) -> Result<Way> {
+    let host = call.host();
+    if let Some(ready) = host.ready_image(image_file)
+        && let Some(source) = spec.source_in(&ready, checksum)
+    {
+        return Ok(Way::Ready(source.clone()));
+    }
+    // An address without a checksum may lead to a newer file by now.
+    if checksum.is_some() || matches!(spec.from, Provenance::Local(_)) {
+        for other in host.images(folder)? {
+            let record = other
+                .record
+                .as_ref()
+                .filter(|_| other.image_file.format == image_file.format);
+            if let Some(source) = record.and_then(|record| spec.source_in(record, checksum)) {
+                let address_id = spec.address_id();
+                return Ok(Way::Reuse(
+                    other.image_file,
+                    SourceFile {
+                        address_id,
+                        ..source.clone()
+                    },
+                ));
+            }
+        }
+    }
+    let needed = match &spec.from {
+        Provenance::Local(file) if file.size > max_size(call, spec) => {
+            let error = pvehatch_image::Error::TooLarge(max_size(call, spec));
+            return Err(rejection(&file.name, error));
+        }
+        Provenance::Local(file) => file
+            .used_size
+            .saturating_sub(host.spooled_bytes(image_file)),
+        Provenance::Url(_) => 0,
+    };
+    Room::new(host, image_file, &call.agent.settings.images).require(needed)?;
+    Ok(Way::Transfer)
+}

@@ -1,0 +1,65 @@
+//! Answers policy's questions about the node.
+
+use pvehatch_host::Host;
+use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_model::snippet::Script;
+use pvehatch_model::{Facts, Question};
+use pvehatch_plan::Staged;
+use pvehatch_pve::VolumeId;
+use sha2::{Digest, Sha256};
+
+use super::Call;
+
+pub(super) fn look_up(call: &Call, staged: Option<&Staged>, question: Question, facts: &mut Facts) {
+    let host = call.host();
+    match question {
+        Question::Guest(vmid) => drop(facts.guest.insert(vmid, host.find_guest(vmid))),
+        Question::Device(path) => drop(
+            facts
+                .device
+                .insert(path.clone(), call.devices().find(&path)),
+        ),
+        Question::PciFunctions(()) => {
+            drop(facts.pci_functions.insert((), Ok(host.pci_functions())))
+        }
+        Question::Storages(()) => drop(facts.storages.insert((), host.storages())),
+        Question::BindSource(path) => drop(
+            facts
+                .bind_source
+                .insert(path.clone(), host.bind_source(&path)),
+        ),
+        Question::Script(id) => drop(facts.script.insert(id.clone(), script(host, &id, staged))),
+        Question::Snippet(id) => drop(facts.snippet.insert(id.clone(), host.snippet(&id))),
+        Question::SnippetUses(id) => drop(
+            facts
+                .snippet_uses
+                .insert(id.clone(), host.snippet_uses(&id)),
+        ),
+    }
+}
+
+/// A script as it is, or as its manifest will store it. `None` if it is absent.
+pub(super) fn script(
+    host: &Host,
+    volume: &VolumeId,
+    staged: Option<&Staged>,
+) -> Result<Option<Script>> {
+    let stored = match host.snippet(volume) {
+        Err(error) if error.reason() == Reason::NotFound => None,
+        stored => stored?,
+    };
+    let staged = staged
+        .and_then(|it| it.snippets.get(volume))
+        .map(|it| &it.content);
+    let content = staged.or(stored.as_ref().and_then(|it| it.content.as_ref()));
+    if content.is_none() && stored.is_some() {
+        let message = format!("{volume} is a link or is too large, so it cannot be approved");
+        return Err(Error::new(Reason::Forbidden, message));
+    }
+    Ok(content.map(|content| Script {
+        sha256: hex::encode(Sha256::digest(content)),
+        executable: stored
+            .as_ref()
+            .is_some_and(|it| it.is_executable && it.content.as_ref() == Some(content)),
+    }))
+}

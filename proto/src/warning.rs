@@ -1,0 +1,137 @@
+//! The codes of warnings. On the wire a code is its text, so that an older client passes a newer one on.
+
+use crate::v1::Warning;
+
+macro_rules! codes {
+    ($($code:ident $text:literal $meaning:literal)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum WarningCode {
+            $(#[doc = $meaning] $code,)*
+        }
+
+        impl WarningCode {
+            /// Each code's text, with what it means.
+            pub const ALL: &[(&str, &str)] = &[$(($text, $meaning)),*];
+        }
+
+        impl AsRef<str> for WarningCode {
+            fn as_ref(&self) -> &str {
+                match self {
+                    $(Self::$code => $text,)*
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    AccountUnknown "account_unknown" "A container's /etc/passwd or /etc/group cannot be read, so the id that a device has is kept."
+    AlreadyBooted "already_booted" "Ignition runs only on a disk's first boot, and the VM has booted."
+    BackupContents "backup_contents" "What backups of a container include and leave out. A volume without `backup` is left out."
+    BindSourceBroken "bind_source_broken" "The source of an existing bind mount is missing, or is not a plain folder."
+    BootDiskDetached "boot_disk_detached" "A disk in the boot order is detached."
+    BridgeUnknown "bridge_unknown" "This node has no bridge of that name. Another node may."
+    ChangeHeldBack "change_held_back" "A fixed instance id keeps a change from reaching the guest."
+    CloudConfigInvalid "cloud_config_invalid" "cloud-init will ignore a cloud-config snippet."
+    DefaultNodeUnreachable "default_node_unreachable" "The usual node does not answer, so another takes the call."
+    DeviceMissing "device_missing" "A device that a container has, or a set names, is not on the node now."
+    DevicePermissions "device_permissions" "A raw device keeps its owner and mode, which may shut the container out."
+    DiskNotMoved "disk_not_moved" "A disk is on another storage than the manifest names. pvehatch moves no disk."
+    EventsMissed "events_missed" "Events were dropped while the watch was away."
+    FileIsLeft "file_is_left" "Terraform forgets a file, and it stays on the node."
+    ForeignVolume "foreign_volume" "A disk belongs to another VM, and is destroyed with that VM."
+    GrowthWaits "growth_waits" "A disk can grow only once the VM has restarted with it."
+    GuestNotDescribed "guest_not_described" "`terraform check` could not ask the node about a guest."
+    HaManaged "ha_managed" "HA manages the guest, so the state that HA keeps it in changes."
+    HookscriptBroken "hookscript_broken" "The attached hookscript is not an executable file."
+    HotPlugFailed "hot_plug_failed" "Proxmox could not apply a change to the running guest, so it waits for a restart."
+    IdInferred "id_inferred" "The instance id that a pin keeps was read from the seed disk, as no start was seen."
+    IdNotDelegated "id_not_delegated" "/etc/subuid or /etc/subgid lacks an id that the container maps."
+    IdShared "id_shared" "Several VMs take their instance id from one meta snippet."
+    IdentityReadable "identity_readable" "Other users of the workstation can read the client's key."
+    IdentityShadowed "identity_shadowed" "`PVEHATCH_IDENTITY` is set, so the identity that was just saved is not used."
+    IgnitionNotShared "ignition_not_shared" "An Ignition config lies on a storage that other nodes cannot reach."
+    IgnitionNotSwept "ignition_not_swept" "Unused Ignition configs could not be removed. The next change tries again."
+    ImageChanged "image_changed" "A disk stays as it was imported, though its image has other content by now."
+    ImageToBeCompared "image_to_be_compared" "The image's name is taken, and only a transfer can show whether by the same content."
+    InstanceIdChanges "instance_id_changes" "The change gives a VM a new cloud-init instance id, and with that new SSH host keys."
+    MappingMissing "mapping_missing" "The datacenter has no resource mapping of that name."
+    MayHaveBooted "may_have_booted" "Ignition runs only on a disk's first boot, and the VM may have booted."
+    NameShared "name_shared" "Another image has the same name in another format, and is not replaced."
+    NativeBindMount "native_bind_mount" "A bind mount in a slot blocks snapshots and cloning."
+    NoIommu "no_iommu" "A PCI device has no IOMMU group."
+    NoNetwork "no_network" "A seed gives no NIC an address."
+    NodeUnreachable "node_unreachable" "A watch has lost one of the nodes."
+    NotBootable "not_bootable" "No disk is in the VM's boot order."
+    NotExported "not_exported" "A manifest cannot hold one of a container's settings."
+    NotRemovable "not_removable" "An entry of `delete` names something that cannot be removed by itself."
+    NvidiaUvmMissing "nvidia_uvm_missing" "The node has no /dev/nvidia-uvm yet, which CUDA needs."
+    OwnerChanges "owner_changes" "A new id map changes who owns existing files, as the container sees them."
+    PartitionsOverrun "partitions_overrun" "An image's partition table reaches past its end."
+    PciDevice "pci_device" "Which driver and IOMMU group a PCI device has, and what the node loses with it."
+    PciInUse "pci_in_use" "Another VM is given the same PCI device."
+    PendingRestart "pending_restart" "The guest has the settings, but is still running without some of them."
+    RandomId "random_id" "The VM gets a new instance id at every start."
+    RejectedLines "rejected_lines" "The config has lines that Proxmox ignores, and deletes with this change."
+    RenewalFailed "renewal_failed" "The client's certificate is due, and could not be renewed."
+    SecretLeftOut "secret_left_out" "An export leaves out a value that may hold a secret."
+    SeedLags "seed_lags" "The seed disk is not what a start would write now."
+    SeedRewritten "seed_rewritten" "The seed disk has another id, which a reboot from inside the guest would read."
+    SnippetNotShared "snippet_not_shared" "Other nodes cannot reach one of the VM's snippets."
+    StaleDeviceNumber "stale_device_number" "A raw cgroup rule names a number that its device no longer has."
+    StartWillFail "start_will_fail" "The guest's next start will fail."
+    StillAttached "still_attached" "What `delete` names is still there under another name."
+    StillExposed "still_exposed" "The instance id still follows the node's DNS settings after a pin."
+    StorageUnreadable "storage_unreadable" "A storage could not be listed."
+    StrandedRawLines "stranded_raw_lines" "Raw lines stand under a snapshot's heading, where they have no effect."
+    TemplateUnfinished "template_unfinished" "A template's disk is no base volume, so linked clones fail."
+    TrailerIgnored "trailer_ignored" "Bytes after an image's gzip data were left out."
+    UnstableDevice "unstable_device" "A device's name or number can change at a boot, or when it is plugged in again."
+    ValueLeftOut "value_left_out" "A manifest cannot hold one of a guest's values."
+    VisibleToBpg "visible_to_bpg" "bpg/proxmox sees these settings, and needs `ignore_changes` for them."
+    VmIsLeft "vm_is_left" "Terraform forgets a VM, and it stays as it is."
+    WindowsMetaData "windows_meta_data" "While its id is held, a Windows VM's meta data carries no password and no keys."
+}
+
+impl WarningCode {
+    pub fn warning(self, message: impl Into<String>) -> Warning {
+        Warning {
+            code: self.as_ref().to_owned(),
+            message: message.into(),
+            ..Warning::default()
+        }
+    }
+}
+
+impl Warning {
+    pub fn is(&self, code: WarningCode) -> bool {
+        self.code == code.as_ref()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_page_of_warnings_is_current() {
+        let update = "UPDATE_DOCS=1 cargo test --workspace --lib page_of_warnings";
+        let mut page = format!(
+            "# Warnings\n\n<!-- Generated from proto/src/warning.rs. To update it: {update} -->\n\n\
+             A warning stops nothing. In `--json` output its `code` is one of these, or one that a newer agent has \
+             added.\n\n| Code | Meaning |\n|---|---|\n"
+        );
+        for (code, meaning) in WarningCode::ALL {
+            page += &format!("| `{code}` | {meaning} |\n");
+        }
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/warnings.md");
+        if std::env::var_os("UPDATE_DOCS").is_some() {
+            std::fs::write(path, &page).unwrap();
+        }
+        assert_eq!(
+            std::fs::read_to_string(path).unwrap(),
+            page,
+            "run: {update}"
+        );
+    }
+}

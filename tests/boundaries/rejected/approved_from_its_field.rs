@@ -1,0 +1,3 @@
+fn main() {
+    let _ = pvehatch_policy::Approved(Vec::new());
+}

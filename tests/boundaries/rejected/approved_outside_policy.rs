@@ -1,0 +1,6 @@
+use pvehatch_policy::Approved;
+
+fn main() {
+    let _ = Approved::new(Vec::new());
+    let _: Approved = Default::default();
+}
