@@ -86,10 +86,12 @@ impl Host {
             Step::WriteHold { hold, .. } => {
                 self.write_snippet(&hold.volume, hold.content.as_bytes())
             }
-            Step::RemoveHold { volume, .. } => match self.snippet_uses(volume)?.is_empty() {
-                true => self.remove_snippet(volume),
-                false => Ok(()),
-            },
+            Step::RemoveHold { volume, .. } => {
+                match self.snippet_uses(&self.references()?, volume)?.is_empty() {
+                    true => self.remove_snippet(volume),
+                    false => Ok(()),
+                }
+            }
             Step::StoreIgnition {
                 vmid,
                 storage,

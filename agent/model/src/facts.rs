@@ -1,16 +1,17 @@
 //! What policy knows of the node. It asks for what it lacks, and approves nothing until it has it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use pvehatch_pve::config::Section;
 use pvehatch_pve::storage::StorageConfig;
 use pvehatch_pve::{DevicePath, HostPath, Vmid, VolumeId};
 
-use crate::Guest;
 use crate::container::BindSource;
 use crate::device::{Found, Hardware};
 use crate::error::{Error, Result};
 use crate::snippet::{Script, SnippetFile, Use};
+use crate::{Guest, References};
 
 /// Why a fact cannot be had.
 #[derive(Debug)]
@@ -59,6 +60,7 @@ facts! {
     pci_functions: PciFunctions(()) -> Vec<Hardware>;
     storages: Storages(()) -> StorageConfig;
     bind_source: BindSource(HostPath) -> BindSource;
+    references: References(()) -> Arc<References>;
     script: Script(VolumeId) -> Option<Script>;
     snippet: Snippet(VolumeId) -> Option<SnippetFile>;
     /// Each mention of this snippet in the whole cluster.

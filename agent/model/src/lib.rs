@@ -8,12 +8,14 @@ pub mod error;
 mod facts;
 mod guest;
 pub mod image;
+mod references;
 pub mod snippet;
 mod step;
 pub mod toml_file;
 
 pub use facts::{Facts, Question, Unanswered};
 pub use guest::{Guest, Task, require_quorum};
+pub use references::References;
 pub use step::{Changes, PowerAction, Step};
 
 /// The agent's optional settings, which errors about a limit point to.

@@ -44,6 +44,9 @@ impl Holding<'_> {
                     &format!("detach the hookscript {text} from"),
                 );
             }
+            (Resource::Volume(volume), GuestKind::Container) if handling == Handling::Keep => {
+                return format!("change {volume}, as {key} of {kind} {vmid}");
+            }
             (_, GuestKind::Container) if mention.property == "path" => {
                 return of_container(&format!("pass {text} into"), &format!("take {text} from"));
             }

@@ -5,9 +5,10 @@ use std::fmt::Display;
 
 use pvehatch_model::Guest;
 use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_model::snippet::file_name;
 use pvehatch_proto::v1;
 use pvehatch_pve::cluster::Members;
-use pvehatch_pve::{StorageId, Vmid};
+use pvehatch_pve::{StorageId, Vmid, VolumeId};
 
 use super::Need;
 use super::grant::{Entry, Grant, Rule};
@@ -151,6 +152,36 @@ impl Caller {
             Need::Storage(storage),
             format_args!("use storage {storage}"),
         )
+    }
+
+    /// Every guest that uses a file must be in the grant. The refusal names none of them.
+    pub(super) fn require_users(
+        &self,
+        mut users: impl Iterator<Item = Vmid>,
+        volume: &VolumeId,
+        action: &str,
+    ) -> Result<()> {
+        if users.all(|vmid| self.allows(Need::Guest(vmid))) {
+            return Ok(());
+        }
+        let hints = vec![
+            "every guest that uses it must be in the grant".to_owned(),
+            format!(
+                "to find them, run on the node: grep -rlF {} /etc/pve/nodes",
+                file_name(volume)
+            ),
+            format!(
+                "to allow it, add each: pvehatchd client edit {} --add-guests ID",
+                self.name
+            ),
+        ];
+        let rule = Rule::Guests.flag().to_owned();
+        Err(v1::Error {
+            hints,
+            rule,
+            ..self.refusal(Reason::NotGranted, action)
+        }
+        .into())
     }
 
     /// `verb` is "start", "shut down" or "restart".

@@ -164,7 +164,6 @@ impl Judge<'_> {
         } = *holding;
         let action = &holding.action();
         match &mention.resource {
-            Resource::Volume(_) if kind == GuestKind::Container => Ok(()),
             Resource::Space(storage) => self.require(Need::Storage(storage), action),
             Resource::Volume(id) => self.volume(id, handling == Handling::Give, action),
             Resource::Iso(id) => self.iso(id, handling == Handling::Give, action),

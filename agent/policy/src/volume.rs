@@ -1,4 +1,4 @@
-//! Volumes: each needs its storage, and a guest's needs that guest.
+//! Volumes: each needs its storage, and a guest's needs its owner and each guest that names it.
 
 use pvehatch_model::error::Result;
 use pvehatch_pve::VolumeId;
@@ -54,6 +54,10 @@ impl Judge<'_> {
         if Some(volume.content) == open {
             return Ok(());
         }
-        Ok(require_owner(self.caller, &volume, with_base, action)?)
+        require_owner(self.caller, &volume, with_base, action)?;
+        let users = self.facts.references(&())?.volumes.get(&volume.identity());
+        Ok(self
+            .caller
+            .require_users(users.into_iter().flatten().copied(), id, action)?)
     }
 }

@@ -1,12 +1,12 @@
 //! One call in progress: who makes it, and the ways in which it is accounted for.
 
 use std::fmt::Display;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use pvehatch_host::Host;
 use pvehatch_host::device::{Devices, Seen};
 use pvehatch_model::error::{Error, Result};
-use pvehatch_model::{Guest, Step};
+use pvehatch_model::{Guest, References, Step};
 use pvehatch_policy::{Caller, Writer};
 use pvehatch_proto::v1::{Progress, Report};
 use pvehatch_pve::{GuestKind, Vmid};
@@ -23,7 +23,14 @@ pub struct Call {
     pub actor: Actor,
     authenticate: Option<Arc<Authenticate>>,
     progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
-    seen_devices: Option<Arc<Seen>>,
+    seen: Option<Arc<SeenInPlan>>,
+}
+
+/// What one plan looks up only once, however many of its parts ask.
+#[derive(Default)]
+struct SeenInPlan {
+    devices: Seen,
+    references: OnceLock<Result<Arc<References>>>,
 }
 
 impl Call {
@@ -51,7 +58,7 @@ impl Call {
             actor,
             authenticate: None,
             progress: None,
-            seen_devices: None,
+            seen: None,
         }
     }
 
@@ -93,10 +100,10 @@ impl Call {
         self.host().perform(super::driver::approve(self, &[step])?)
     }
 
-    /// The same call as one that changes nothing, and so looks each device up only once.
+    /// The same call as one that changes nothing, and so looks each thing up only once.
     pub fn for_planning(&self) -> Self {
         Self {
-            seen_devices: Some(Arc::default()),
+            seen: Some(Arc::default()),
             caller: self.caller.clone().for_reading(),
             ..self.clone()
         }
@@ -105,7 +112,14 @@ impl Call {
     pub fn devices(&self) -> Devices<'_> {
         self.host()
             .devices()
-            .remembering(self.seen_devices.as_deref())
+            .remembering(self.seen.as_ref().map(|it| &it.devices))
+    }
+
+    pub fn references(&self) -> Result<Arc<References>> {
+        let read = || self.host().references().map(Arc::new);
+        self.seen
+            .as_ref()
+            .map_or_else(read, |it| it.references.get_or_init(read).clone())
     }
 
     pub fn host(&self) -> &Host {

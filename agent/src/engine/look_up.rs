@@ -28,13 +28,13 @@ pub(super) fn look_up(call: &Call, staged: Option<&Staged>, question: Question, 
                 .bind_source
                 .insert(path.clone(), host.bind_source(&path)),
         ),
+        Question::References(()) => drop(facts.references.insert((), call.references())),
         Question::Script(id) => drop(facts.script.insert(id.clone(), script(host, &id, staged))),
         Question::Snippet(id) => drop(facts.snippet.insert(id.clone(), host.snippet(&id))),
-        Question::SnippetUses(id) => drop(
-            facts
-                .snippet_uses
-                .insert(id.clone(), host.snippet_uses(&id)),
-        ),
+        Question::SnippetUses(id) => drop(facts.snippet_uses.insert(
+            id.clone(),
+            call.references().and_then(|it| host.snippet_uses(&it, &id)),
+        )),
     }
 }
 

@@ -47,7 +47,7 @@ pub fn remove(call: &Call, volume: &VolumeId, dry_run: bool) -> Result<Report> {
 
 pub fn list(call: &Call, only: Option<&StorageId>) -> Result<ListSnippetsResponse> {
     let host = call.host();
-    let mut uses = host.file_uses()?;
+    let mut uses = host.references()?.files;
     uses.retain(|used| call.caller.allows(Need::Guest(used.vmid)));
     let mut snippets = Vec::new();
     let warnings = each_folder(call, Content::Snippets, only, |folder| {
@@ -109,7 +109,7 @@ impl Job for SnippetJob<'_> {
         let (folder, name) = host.locate(volume, Content::Snippets)?;
         let mut uses = match facts.snippet_uses(volume) {
             Ok(uses) => uses.clone(),
-            Err(_) => host.snippet_uses(volume)?,
+            Err(_) => host.snippet_uses(&*call.references()?, volume)?,
         };
         // Policy counts guests that could migrate here. From here on only those that read this file do.
         uses.retain(|used| used.is_on_this_node || folder.storage.shared);

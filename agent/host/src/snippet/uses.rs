@@ -2,48 +2,37 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use pvehatch_model::References;
 use pvehatch_model::error::Result;
-use pvehatch_model::snippet::{Role, Use};
-use pvehatch_pve::config::Section;
-use pvehatch_pve::storage::StorageConfig;
-use pvehatch_pve::{VolumeId, props};
+use pvehatch_model::snippet::Use;
+use pvehatch_pve::VolumeId;
 
 use crate::Host;
 
 impl Host {
     /// Reads every guest's config, on every node.
-    pub fn file_uses(&self) -> Result<Vec<Use>> {
+    pub fn references(&self) -> Result<References> {
         let (storages, node) = (self.storages()?, self.node()?);
-        let mut uses = Vec::new();
+        let mut references = References::default();
         for (vmid, listed) in self.vmlist()?.guests {
-            let Some(config) = self.listed_config(&listed.node, listed.kind, vmid)? else {
-                continue;
-            };
-            let snapshots = config.snapshots().map(|(_, section)| section);
-            for section in [config.main(), config.pending()]
-                .into_iter()
-                .chain(snapshots)
-            {
-                uses.extend(mentions(section, &storages).map(|(role, path)| Use {
-                    vmid,
-                    kind: listed.kind,
-                    is_on_this_node: listed.node == *node,
-                    role,
-                    path,
-                }));
+            if let Some(config) = self.listed_config(&listed.node, listed.kind, vmid)? {
+                references.add(vmid, &config, listed.node == *node, &storages);
             }
         }
-        Ok(uses)
+        Ok(references)
     }
 
     /// The uses of one snippet.
-    pub fn snippet_uses(&self, volume: &VolumeId) -> Result<Vec<Use>> {
+    pub fn snippet_uses(&self, references: &References, volume: &VolumeId) -> Result<Vec<Use>> {
         let path = self.volume(volume)?.path.unwrap_or_default();
-        let mut uses = self.file_uses()?;
-        uses.retain(|used| self.leads_to(&used.path, &path));
-        Ok(uses)
+        Ok(references
+            .files
+            .iter()
+            .filter(|used| self.leads_to(&used.path, &path))
+            .cloned()
+            .collect())
     }
 
     /// Whether `used` leads to the name `file`, perhaps by a link or through a second storage.
@@ -63,41 +52,4 @@ impl Host {
     pub fn file_size(&self, path: &Path) -> u64 {
         fs::metadata(self.path(path)).map_or(0, |file| file.len())
     }
-}
-
-fn mentions(section: &Section, storages: &StorageConfig) -> impl Iterator<Item = (Role, PathBuf)> {
-    let path_of = |volume: &str| match volume.starts_with('/') {
-        true => Some(PathBuf::from(volume)),
-        false => storages.volume(&volume.trim().parse().ok()?).ok()?.path,
-    };
-    let code = |path| (Role::Code, path);
-    let mut found = Vec::from_iter(section.get("hookscript").and_then(path_of).map(code));
-
-    let parts: Vec<PathBuf> = props::split(section.get("cicustom").unwrap_or_default())
-        .filter_map(|(_, volume)| path_of(volume))
-        .collect();
-    found.extend(
-        parts
-            .iter()
-            .map(|part| (Role::Seed(parts.clone()), part.clone())),
-    );
-
-    for (_, value) in section.raw_lines() {
-        found.extend(paths_in(value).map(code));
-    }
-    let mut role = Role::Code;
-    for word in section.get("args").unwrap_or_default().split_whitespace() {
-        found.extend(paths_in(word).map(|path| (role.clone(), path)));
-        role = match word.trim_start_matches('-') {
-            "fw_cfg" => Role::Firmware,
-            _ => Role::Code,
-        };
-    }
-    found.into_iter()
-}
-
-fn paths_in(text: &str) -> impl Iterator<Item = PathBuf> {
-    text.split(|c: char| c.is_whitespace() || ",=:;'\"()<>|&".contains(c))
-        .filter(|word| word.starts_with('/'))
-        .map(PathBuf::from)
 }

@@ -1,9 +1,11 @@
+mod arbitrary;
 mod grants;
 mod steps;
+mod volumes;
 
 use pvehatch_model::container::{BindSource, RawEdit, SourceState};
 use pvehatch_model::device::{Found, Node};
-use pvehatch_model::{Facts, Guest, Question, Step};
+use pvehatch_model::{Facts, Guest, Question, References, Step};
 use pvehatch_pve::config::GuestConfig;
 use pvehatch_pve::lxc::DeviceNumber;
 use pvehatch_pve::storage::StorageConfig;
@@ -125,8 +127,21 @@ impl World {
         refusals
     }
 
+    fn references(&self) -> References {
+        let mut references = References::default();
+        for guest in self.0.guest.values().flatten().flatten() {
+            references.add(
+                guest.vmid,
+                &guest.config,
+                true,
+                &StorageConfig::parse(STORAGES),
+            );
+        }
+        references
+    }
+
     fn answer(&mut self, question: Question) {
-        let facts = &mut self.0;
+        let (references, facts) = (self.references(), &mut self.0);
         match question {
             Question::Guest(vmid) => drop(facts.guest.insert(vmid, Ok(None))),
             Question::Device(path) => drop(facts.device.insert(path, Ok(None))),
@@ -143,9 +158,16 @@ impl World {
                 };
                 facts.bind_source.insert(path, Ok(source));
             }
+            Question::References(()) => drop(facts.references.insert((), Ok(references.into()))),
             Question::Script(id) => drop(facts.script.insert(id, Ok(None))),
             Question::Snippet(id) => drop(facts.snippet.insert(id, Ok(None))),
-            Question::SnippetUses(id) => drop(facts.snippet_uses.insert(id, Ok(Vec::new()))),
+            Question::SnippetUses(id) => {
+                let uses = references
+                    .files
+                    .into_iter()
+                    .filter(|it| it.path.ends_with(id.name()));
+                facts.snippet_uses.insert(id.clone(), Ok(uses.collect()));
+            }
         }
     }
 }

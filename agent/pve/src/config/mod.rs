@@ -10,11 +10,11 @@ mod values;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+pub use raw::RawLine;
+pub use section::Section;
 use sha1::{Digest, Sha1};
 
 use crate::GuestKind;
-pub use raw::RawLine;
-pub use section::Section;
 
 /// The config file of a container or a VM: its bytes, and what Proxmox makes of them.
 #[derive(Clone, PartialEq, Eq)]
@@ -87,6 +87,16 @@ impl GuestConfig {
         self.snapshots
             .iter()
             .map(|(name, section)| (&**name, section))
+    }
+
+    /// Every section that a start or a rollback can bring into force, with its snapshot's name.
+    pub fn sections(&self) -> impl Iterator<Item = (Option<&str>, &Section)> {
+        let snapshots = self
+            .snapshots()
+            .map(|(name, section)| (Some(name), section));
+        [(None, &self.main), (None, &self.pending)]
+            .into_iter()
+            .chain(snapshots)
     }
 
     /// A VM's `[special:NAME]`: `cloudinit` or `fleecing`.

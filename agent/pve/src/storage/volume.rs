@@ -21,6 +21,16 @@ pub struct Volume {
     pub path: Option<PathBuf>,
 }
 
+impl Volume {
+    /// The same for each way to spell it: with or without its base, or through a second storage.
+    pub fn identity(&self) -> PathBuf {
+        let name = self.id.name().rsplit('/').next().unwrap_or_default();
+        self.path
+            .clone()
+            .unwrap_or_else(|| format!("{}:{name}", self.id.storage()).into())
+    }
+}
+
 impl StorageConfig {
     /// Like `pvesm path`, this does not ask whether the storage is enabled or holds such content.
     pub fn volume(&self, id: &VolumeId) -> Result<Volume, InvalidName> {

@@ -1,0 +1,43 @@
+use super::*;
+
+#[test]
+fn a_changed_slot_needs_its_storage_and_its_owner_in_both_kinds_of_guest() {
+    let (mount, disk) = ("tank:subvol-5000-disk-1,mp=/a", "tank:vm-5000-disk-0");
+    let mut world = World::new(
+        &format!("mp0: {mount},ro=1"),
+        &format!("scsi0: {disk},ro=1"),
+    );
+    for step in [world.set(100, "mp0", mount), world.set(200, "scsi0", disk)] {
+        world.refuses("", step.clone(), "--add-storage tank");
+        world.refuses("storages = ['tank']", step, "--add-guests 5000");
+    }
+}
+
+#[test]
+fn a_volume_belongs_to_each_guest_that_names_it_however_that_spells_it() {
+    for theirs in [
+        "scsi0: tank:vm-200-disk-0",
+        "unused3: tank:vm-200-disk-0",
+        "scsi0: tank:base-9000-disk-0/vm-200-disk-0",
+        "scsi0: /dev/zvol/tank/vm-200-disk-0",
+        "[before]\nscsi0: tank:vm-200-disk-0",
+    ] {
+        let mut world = World::new("", "");
+        world.guest(GuestKind::Vm, 5000, theirs);
+        world.passes(
+            "storages = ['tank']",
+            world.set(200, "scsi1", "tank:vm-200-disk-1"),
+        );
+        for value in [
+            "tank:vm-200-disk-0",
+            "tank:0,import-from=tank:vm-200-disk-0",
+        ] {
+            let refusal = world.refuses(
+                "storages = ['tank']",
+                world.set(200, "scsi1", value),
+                "every guest that uses it",
+            );
+            assert!(!refusal.contains("5000"), "{refusal}");
+        }
+    }
+}
