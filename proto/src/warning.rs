@@ -29,6 +29,7 @@ codes! {
     AlreadyBooted "already_booted" "Ignition runs only on a disk's first boot, and the VM has booted."
     BackupContents "backup_contents" "What backups of a container include and leave out. A volume without `backup` is left out."
     BindSourceBroken "bind_source_broken" "The source of an existing bind mount is missing, or is not a plain folder."
+    BindRootOverlapsStorage "bind_root_overlaps_storage" "A bind root holds a storage's content, or lies in it."
     BootDiskDetached "boot_disk_detached" "A disk in the boot order is detached."
     BridgeUnknown "bridge_unknown" "This node has no bridge of that name. Another node may."
     ChangeHeldBack "change_held_back" "A fixed instance id keeps a change from reaching the guest."

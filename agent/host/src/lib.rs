@@ -16,6 +16,7 @@ mod grants;
 mod guest;
 pub mod image;
 pub mod limits;
+mod links;
 pub mod mail;
 pub mod network;
 mod own_folder;

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use pvehatch_model::error::{Error, Reason, Result};
-use pvehatch_pve::storage::{Content, Storage, StorageConfig, Volume};
+use pvehatch_pve::storage::{Area, Content, Storage, StorageConfig, Volume};
 use pvehatch_pve::{StorageId, VolumeId};
 
 use super::Host;
@@ -71,6 +71,20 @@ impl Host {
             content,
             path,
         })
+    }
+
+    /// Where the storages keep their content, with every link followed.
+    pub fn storage_areas(&self) -> Result<Vec<Area>> {
+        let storages = self.storages()?;
+        let mut areas = storages.areas();
+        for area in &mut areas {
+            // To look at a network storage could hang, and Proxmox mounts it at its very path.
+            let is_remote = |it: &Storage| matches!(&*it.kind, "nfs" | "cifs" | "cephfs");
+            if !storages.get(&area.storage).is_some_and(is_remote) {
+                area.path = self.resolved(&area.path);
+            }
+        }
+        Ok(areas)
     }
 
     /// What storage.cfg says about a volume, which need not exist.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use pvehatch_pve::config::Section;
-use pvehatch_pve::storage::StorageConfig;
+use pvehatch_pve::storage::{Area, StorageConfig};
 use pvehatch_pve::{DevicePath, HostPath, Vmid, VolumeId};
 
 use crate::container::BindSource;
@@ -61,6 +61,7 @@ facts! {
     storages: Storages(()) -> StorageConfig;
     bind_source: BindSource(HostPath) -> BindSource;
     references: References(()) -> Arc<References>;
+    storage_areas: StorageAreas(()) -> Vec<Area>;
     script: Script(VolumeId) -> Option<Script>;
     snippet: Snippet(VolumeId) -> Option<SnippetFile>;
     /// Each mention of this snippet in the whole cluster.

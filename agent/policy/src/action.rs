@@ -15,6 +15,7 @@ impl Holding<'_> {
             key,
             mention,
             handling,
+            ..
         } = *self;
         let of_container = |give: &str, take: &str| {
             format!(

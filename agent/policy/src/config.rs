@@ -7,8 +7,9 @@ use pvehatch_model::Changes;
 use pvehatch_model::error::{Error, Reason};
 use pvehatch_pve::config::Section;
 use pvehatch_pve::keys::{Mention, Resource, mentions};
-use pvehatch_pve::lxc::IdKind;
+use pvehatch_pve::lxc::{Bind, IdKind};
 use pvehatch_pve::qemu::PciAddress;
+use pvehatch_pve::storage::Overlap;
 use pvehatch_pve::{DevicePath, GuestKind, Vmid};
 
 use crate::judge::{Judge, Verdict};
@@ -31,6 +32,7 @@ pub(crate) struct Holding<'a> {
     pub kind: GuestKind,
     pub vmid: Vmid,
     pub key: &'a str,
+    pub value: &'a str,
     pub mention: &'a Mention,
     pub handling: Handling,
 }
@@ -67,6 +69,7 @@ impl Judge<'_> {
         let old = old.or(new.is_none().then_some(""));
         let read =
             |value: Option<&str>| value.map_or(Vec::new(), |it| self.mentions(kind, vmid, key, it));
+        let (old_value, new_value) = (old.unwrap_or_default(), new.unwrap_or_default());
         let (old, new) = (read(old), read(new));
         let has = |all: &[Mention], one: &Mention| all.iter().any(|it| it.resource == one.resource);
 
@@ -94,10 +97,16 @@ impl Judge<'_> {
             all.sort_by_key(|(_, handling)| *handling == Handling::Take);
         }
         for (mention, handling) in all {
+            let value = if handling == Handling::Take {
+                old_value
+            } else {
+                new_value
+            };
             self.holding(&Holding {
                 kind,
                 vmid,
                 key,
+                value,
                 mention,
                 handling,
             });
@@ -126,6 +135,7 @@ impl Judge<'_> {
                 kind,
                 vmid,
                 key,
+                value,
                 mention,
                 handling,
             });
@@ -159,6 +169,7 @@ impl Judge<'_> {
             kind,
             vmid,
             key,
+            value,
             mention,
             handling,
         } = *holding;
@@ -177,7 +188,13 @@ impl Judge<'_> {
                 self.device(path, action)
             }
             Resource::Device(path) => self.device(path, action),
-            Resource::Bind(source) => self.require(Need::Bind(source), action),
+            Resource::Bind(source) => {
+                self.require(Need::Bind(source), action)?;
+                match handling == Handling::Take {
+                    true => Ok(()),
+                    false => self.bind(&Bind::of_slot(source, value), action),
+                }
+            }
             Resource::HostId(ids, id) => self.host_id(*ids, *id, action),
             Resource::Bridge(bridge) => self.require(Need::Bridge(bridge), action),
             Resource::Pci(address) => self.pci(*address, action),
@@ -208,11 +225,20 @@ impl Judge<'_> {
     pub fn device(&self, path: &DevicePath, action: &str) -> Verdict {
         let found = self.facts.device(path);
         // A look-up that failed would tell of a device whose name is not granted.
-        let known = found.as_ref().ok().and_then(|it| it.as_ref());
+        let known = found.as_ref().ok().copied().and_then(Option::as_ref);
         if !matches!(found, Err(pvehatch_model::Unanswered::Open(_))) {
             device::require(self.caller, path, known, action)?;
         }
-        found.map(drop)
+        found?;
+        // A volume's device is that volume, whatever else the grant says of its name.
+        if matches!(known, Some(found) if found.nodes().iter().any(|it| it.number.block)) {
+            for area in self.facts.storage_areas(&())? {
+                if let Some(Overlap::Volume(id)) = area.overlap(path.as_path()) {
+                    self.volume(&id, true, action)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn host_id(&self, kind: IdKind, id: u32, action: &str) -> Verdict {

@@ -106,7 +106,10 @@ impl Judge<'_> {
         let mut replaced = lines.before.iter().filter_map(Bind::parse);
         let keeps_options = replaced.any(|old| without_mode(old) == without_mode(bind.clone()));
         let action = format!("mount {} raw in container {}", mount.source, lines.vmid);
-        (mount.plain || keeps_options).then(|| self.raw_bind(&mount.source, &action))
+        (mount.plain || keeps_options).then(|| {
+            self.raw_bind(&mount.source, &action)
+                .and_then(|()| self.bind(&bind, &action))
+        })
     }
 
     fn removed_line(&self, lines: &Lines<'_>, line: &RawLine) -> Option<Verdict> {

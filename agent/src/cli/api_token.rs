@@ -75,9 +75,7 @@ pub fn run(Command::Create(args): Command, context: &Context) -> Result<()> {
     };
     let call = owners_call(&context.agent()?, "api-token create");
     let outcome = api_token::create(&call, &spec, args.dry_run)?;
-    for warning in &outcome.warnings {
-        context.note(format_args!("warning: {}", warning.message));
-    }
+    context.warn(&outcome.warnings);
     context.print(&outcome, render(&outcome, args.dry_run))?;
     if !args.dry_run && !outcome.changes.is_empty() {
         context.note(format_args!(

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_plan::doctor::storage::overlapping_roots;
 use pvehatch_policy::grant::{Grant, Rule};
-use pvehatch_proto::DEFAULT_PORT;
-use pvehatch_proto::v1::Change;
+use pvehatch_proto::v1::{Change, Warning};
+use pvehatch_proto::{DEFAULT_PORT, WarningCode};
 use serde_json::json;
 
 use super::Context;
@@ -149,7 +150,11 @@ fn print_invite(
         None => (clients.known(name)?, clients.grant(name)?),
     };
     let invite = trust::invite(&authority, name, &mut record, addresses, flags.expires)?.reveal();
-    let view = ClientView::new(name, Ok(record.clone()), Ok(grant.clone()));
+    let mut view = ClientView::new(name, Ok(record.clone()), Ok(grant.clone()));
+    if let Some(new) = &new {
+        view.warnings = overlaps(agent, &Grant::default(), new)?;
+        context.warn(&view.warnings);
+    }
     context.note_dry_run(target.dry_run);
     if target.dry_run {
         return context.print(&json!({ "client": view, "invite": null }), &view);
@@ -191,12 +196,15 @@ fn edit(
     let (record, before) = (clients.known(name)?, clients.grant(name)?);
     let mut after = before.clone();
     flags.apply_to(&mut after)?;
+    let warnings = overlaps(agent, &before, &after)?;
     if !target.dry_run && after != before {
         agent.host.save_grant(&lock, name.as_str(), &after)?;
         audit("client edit", name, differences(&before, &after));
     }
     context.note_dry_run(target.dry_run);
-    let view = ClientView::new(name, Ok(record), Ok(after));
+    let mut view = ClientView::new(name, Ok(record), Ok(after));
+    context.warn(&warnings);
+    view.warnings = warnings;
     context.print(&view, &view)
 }
 
@@ -254,4 +262,18 @@ fn audit(call: &str, name: &ClientName, changes: impl IntoIterator<Item = Change
     for change in changes {
         Actor::owner(call).record_change(&format!("client {name}"), &change);
     }
+}
+
+/// For each new bind root that overlaps a storage.
+fn overlaps(agent: &Agent, before: &Grant, after: &Grant) -> Result<Vec<Warning>> {
+    let new = after
+        .values(Rule::BindRoot)
+        .filter(|root| before.values(Rule::BindRoot).all(|it| it != *root));
+    let found = overlapping_roots(new, &agent.host.storage_areas()?).into_iter();
+    Ok(found
+        .map(|it| Warning {
+            hints: it.fixes,
+            ..WarningCode::BindRootOverlapsStorage.warning(it.message)
+        })
+        .collect())
 }

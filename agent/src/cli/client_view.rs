@@ -6,7 +6,7 @@ use comfy_table::{Table, presets};
 use jiff::Timestamp;
 use pvehatch_model::error::Result;
 use pvehatch_policy::grant::{Grant, Rule};
-use pvehatch_proto::v1::Allowance;
+use pvehatch_proto::v1::{Allowance, Warning};
 use serde::Serialize;
 
 use crate::trust::{ClientName, ClientRecord};
@@ -24,6 +24,9 @@ pub struct ClientView {
     revoke_time: Option<Timestamp>,
     /// Why it is damaged.
     problem: Option<String>,
+    /// What a change of its grant calls for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Warning>,
 }
 
 impl ClientView {
@@ -61,6 +64,7 @@ impl ClientView {
                 .map(|enrolment| enrolment.certificate_expires),
             revoke_time: record.revoked,
             problem,
+            warnings: Vec::new(),
         }
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use pvehatch_model::error::{Error, Result};
 use pvehatch_policy::Caller;
+use pvehatch_proto::v1::Warning;
 use serde::Serialize;
 
 use crate::engine::{Agent, Call};
@@ -56,6 +57,16 @@ impl Context {
     pub fn note_dry_run(&self, dry_run: bool) {
         if dry_run {
             self.note("dry run: nothing was changed; this is how it would be");
+        }
+    }
+
+    pub fn warn(&self, warnings: &[Warning]) {
+        for warning in warnings {
+            self.note(format_args!("warning: {}", warning.message));
+            warning
+                .hints
+                .iter()
+                .for_each(|hint| self.note(format_args!("  {hint}")));
         }
     }
 

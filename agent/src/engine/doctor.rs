@@ -10,6 +10,7 @@ use pvehatch_plan::api_token::COMMENT;
 use pvehatch_plan::doctor::requirement::{Requirement, Resource};
 use pvehatch_plan::doctor::{self as plan, check_failed};
 use pvehatch_policy::Need;
+use pvehatch_policy::grant::Rule;
 use pvehatch_proto::time::to_wire;
 use pvehatch_proto::v1::{DiagnoseResponse, Diagnosis};
 use pvehatch_pve::access::TokenId;
@@ -42,6 +43,15 @@ pub fn diagnose(call: &Call, scope: &Scope) -> Result<DiagnoseResponse> {
             .iter()
             .filter(|it| call.caller.allows(Need::Storage(&it.id)));
         found = plan::storage::problems(&Vec::from_iter(granted), local);
+        let roots = call
+            .caller
+            .grant()
+            .into_iter()
+            .flat_map(|it| it.values(Rule::BindRoot));
+        found.extend(plan::storage::overlapping_roots(
+            roots,
+            &host.storage_areas()?,
+        ));
     }
     for guest in &guests {
         let mut problems = plan::guest::config_problems(guest.vmid, &guest.config);

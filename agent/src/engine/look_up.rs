@@ -29,6 +29,7 @@ pub(super) fn look_up(call: &Call, staged: Option<&Staged>, question: Question, 
                 .insert(path.clone(), host.bind_source(&path)),
         ),
         Question::References(()) => drop(facts.references.insert((), call.references())),
+        Question::StorageAreas(()) => drop(facts.storage_areas.insert((), host.storage_areas())),
         Question::Script(id) => drop(facts.script.insert(id.clone(), script(host, &id, staged))),
         Question::Snippet(id) => drop(facts.snippet.insert(id.clone(), host.snippet(&id))),
         Question::SnippetUses(id) => drop(facts.snippet_uses.insert(

@@ -279,3 +279,29 @@ fn a_failed_start_does_not_bring_back_what_the_owner_has_removed() {
         .fails("did not start");
     sb.assert_line("delete: dev0");
 }
+
+#[test]
+fn a_bind_root_gives_no_way_into_a_storage_that_is_added_later_or_lies_behind_a_link() {
+    let sb = Sandbox::start();
+    sb.write("/srv/bulk/dump/a", "");
+    sb.link("/mnt/bulk", "/srv/bulk");
+    let add = "mount add 100 /srv/bulk/dump /m --dry-run";
+    sb.run(add).ok();
+    sb.append(
+        "/etc/pve/storage.cfg",
+        "dir: bulk\n\tpath /mnt/bulk\n\tcontent backup\n\n",
+    );
+    sb.run(add)
+        .fails("overlaps the backup content of storage bulk");
+    sb.run("doctor")
+        .exits(2)
+        .prints("bind_root_overlaps_storage");
+    for command in [
+        "client edit sandbox --add-bind-root /srv/bulk",
+        "client add other --bind-root /srv",
+    ] {
+        sb.agent_cli(command.split(' '))
+            .ok()
+            .warns("overlaps the storage bulk");
+    }
+}

@@ -20,7 +20,6 @@ use pvehatch_pve::{GuestKind, NodeName, StorageId, Vmid, VolumeId};
 
 use super::probe::answers;
 use super::seed_disk::read_seed;
-use super::watch::follow;
 use crate::Host;
 
 pub const RESOLV_CONF: &str = "/etc/resolv.conf";
@@ -206,8 +205,7 @@ impl<'a> Reader<'a> {
 impl Host {
     /// What Proxmox reads from resolv.conf. A missing file has no values.
     pub fn dns(&self) -> Result<Dns> {
-        let real = follow(self.root(), Path::new(RESOLV_CONF)).end;
-        let content = self.read(real.strip_prefix(self.root()).unwrap_or(&real))?;
+        let content = self.read(self.resolved(Path::new(RESOLV_CONF)))?;
         Ok(Dns::from_resolv_conf(&content.unwrap_or_default()))
     }
 

@@ -43,11 +43,7 @@ pub(super) fn set_raw(
     let kept = raws.iter().find(|it| it.source == *source);
     let mut bind = kept
         .and_then(|it| Bind::parse(&it.line))
-        .unwrap_or_else(|| Bind {
-            source: source.clone(),
-            target: target.clone(),
-            options: vec!["bind".into(), "create=dir".into()],
-        });
+        .unwrap_or_else(|| Bind::new(source, target, false));
     bind.options
         .retain(|option| option != "ro" && option != "rw");
     bind.options.extend(read_only.then(|| "ro".to_owned()));

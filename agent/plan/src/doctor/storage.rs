@@ -1,8 +1,10 @@
-//! Whether images and snippets have anywhere to go.
+//! Whether images and snippets have anywhere to go, and whether bind roots keep clear of the storages.
+
+use std::path::Path;
 
 use pvehatch_proto::v1::{Diagnosis, DiagnosisCode as Code};
 use pvehatch_pve::NodeName;
-use pvehatch_pve::storage::{Content, Storage};
+use pvehatch_pve::storage::{Area, Content, Storage};
 
 /// `granted` are the caller's storages. A caller without any stores nothing, and so lacks nothing.
 pub fn problems(granted: &[&Storage], node: &NodeName) -> Vec<Diagnosis> {
@@ -29,4 +31,26 @@ pub fn problems(granted: &[&Storage], node: &NodeName) -> Vec<Diagnosis> {
         }))
     };
     wanted.into_iter().filter_map(diagnose).collect()
+}
+
+/// One for each of a grant's bind roots that holds a storage's content, or lies in it.
+pub fn overlapping_roots<'a>(
+    roots: impl Iterator<Item = &'a str>,
+    areas: &[Area],
+) -> Vec<Diagnosis> {
+    let diagnose = |root: &str| {
+        let area = areas
+            .iter()
+            .find(|it| it.overlap(Path::new(root)).is_some())?;
+        let message = format!(
+            "the bind root {root} overlaps the storage {}, whose content cannot be mounted through it",
+            area.storage
+        );
+        let diagnosis = Diagnosis::warning(Code::BindRootOverlapsStorage, root, message);
+        Some(diagnosis.fix(format!(
+            "grant folders beside {} instead",
+            area.path.display()
+        )))
+    };
+    roots.filter_map(diagnose).collect()
 }

@@ -1,4 +1,5 @@
 mod arbitrary;
+mod binds;
 mod grants;
 mod steps;
 mod volumes;
@@ -159,6 +160,11 @@ impl World {
                 facts.bind_source.insert(path, Ok(source));
             }
             Question::References(()) => drop(facts.references.insert((), Ok(references.into()))),
+            Question::StorageAreas(()) => drop(
+                facts
+                    .storage_areas
+                    .insert((), Ok(StorageConfig::parse(STORAGES).areas())),
+            ),
             Question::Script(id) => drop(facts.script.insert(id, Ok(None))),
             Question::Snippet(id) => drop(facts.snippet.insert(id, Ok(None))),
             Question::SnippetUses(id) => {
@@ -172,5 +178,4 @@ impl World {
     }
 }
 
-const STORAGES: &str =
-    "dir: bulk\n\tpath /srv/bulk\n\nzfspool: tank\n\tpool tank\n\nlvmthin: thin\n\tvgname pve\n\n";
+const STORAGES: &str = "dir: bulk\n\tpath /srv/bulk\n\tcontent images,iso,snippets,backup\n\nzfspool: tank\n\tpool tank\n\nlvmthin: thin\n\tvgname pve\n\n";

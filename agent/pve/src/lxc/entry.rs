@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::config::RawLine;
+use crate::props::Props;
 use crate::{DevicePath, HostPath};
 
 const ENTRY: &str = "lxc.mount.entry";
@@ -128,6 +129,36 @@ impl Bind {
         (bind.has("bind") || bind.has("rbind")).then_some(bind)
     }
 
+    /// The entry that mounts what a slot with this source does.
+    pub fn of_slot(source: &HostPath, value: &str) -> Self {
+        let props = Props::parse(value, "volume");
+        let target = format!("/{}", props.get("mp").unwrap_or_default()).parse();
+        Self::new(
+            source,
+            &target.unwrap_or_else(|_| source.clone()),
+            props.flag("ro") == Some(true),
+        )
+    }
+
+    pub fn new(source: &HostPath, target: &HostPath, read_only: bool) -> Self {
+        let options = ["bind", "create=dir"]
+            .into_iter()
+            .chain(read_only.then_some("ro"));
+        Self {
+            source: source.clone(),
+            target: target.clone(),
+            options: options.map(Into::into).collect(),
+        }
+    }
+
+    /// Of `ro` and `rw`, the last counts.
+    pub fn is_read_only(&self) -> bool {
+        self.options
+            .iter()
+            .rfind(|it| *it == "ro" || *it == "rw")
+            .is_some_and(|it| it == "ro")
+    }
+
     pub fn has(&self, option: &str) -> bool {
         self.options.iter().any(|present| present == option)
     }
@@ -191,7 +222,7 @@ impl RawMount {
             let bind =
                 Bind::parse(line).filter(|bind| !bind.source.as_path().starts_with("/dev"))?;
             Some(Self {
-                read_only: bind.has("ro"),
+                read_only: bind.is_read_only(),
                 plain: (bind.options.iter()).all(|option| PLAIN.contains(&option.as_str())),
                 source: bind.source,
                 target: bind.target,

@@ -1,5 +1,6 @@
 //! `/etc/pve/storage.cfg`, and where the volumes that it describes lie.
 
+mod area;
 mod parse;
 #[cfg(test)]
 mod tests;
@@ -9,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 
+pub use area::{Area, Overlap};
 pub use volume::Volume;
 
 use crate::{NodeName, StorageId};

@@ -101,22 +101,9 @@ impl Storage {
         })
     }
 
-    fn block_volume(&self, id: &VolumeId) -> Volume {
-        let (base, name) = match id.name().split_once('/') {
-            Some((base, name)) => (Some(base), name),
-            None => (None, id.name()),
-        };
-        let is_folder = name.starts_with("subvol-") || name.starts_with("basevol-");
-        let is_named_for_a_guest = |name: &&str| {
-            let prefixes = ["vm-", "base-", "subvol-", "basevol-"];
-            !name.contains('/') && prefixes.iter().any(|prefix| name.starts_with(prefix))
-        };
-        let owner = |name: &str| {
-            Some(name)
-                .filter(is_named_for_a_guest)
-                .and_then(owner_in_name)
-        };
-        let folder = match (self.kind.as_str(), self.property("pool")) {
+    /// Where a block storage shows its volumes: those that are folders, or those that are devices.
+    pub(super) fn block_folder(&self, is_folder: bool) -> Option<String> {
+        match (self.kind.as_str(), self.property("pool")) {
             ("zfspool", Some(pool)) if is_folder => Some(
                 self.property("mountpoint")
                     .map_or_else(|| format!("/{pool}"), str::to_owned),
@@ -124,7 +111,22 @@ impl Storage {
             ("zfspool", Some(pool)) => Some(format!("/dev/zvol/{pool}")),
             ("lvm" | "lvmthin", _) => self.property("vgname").map(|vg| format!("/dev/{vg}")),
             _ => None,
+        }
+    }
+
+    fn block_volume(&self, id: &VolumeId) -> Volume {
+        let (base, name) = match id.name().split_once('/') {
+            Some((base, name)) => (Some(base), name),
+            None => (None, id.name()),
         };
+        let is_folder = name.starts_with("subvol-") || name.starts_with("basevol-");
+
+        let owner = |name: &str| {
+            Some(name)
+                .filter(|it| is_named_for_a_guest(it))
+                .and_then(owner_in_name)
+        };
+        let folder = self.block_folder(is_folder);
         Volume {
             id: id.clone(),
             content: Content::Images,
@@ -152,4 +154,9 @@ fn extension(file: &str, known: &[&'static str]) -> Option<&'static str> {
     let (stem, extension) = file.rsplit_once('.')?;
     let found = known.iter().find(|known| **known == extension)?;
     (!stem.is_empty()).then_some(found)
+}
+
+pub(super) fn is_named_for_a_guest(name: &str) -> bool {
+    let prefixes = ["vm-", "base-", "subvol-", "basevol-"];
+    !name.contains('/') && prefixes.iter().any(|prefix| name.starts_with(prefix))
 }
