@@ -1,5 +1,6 @@
 //! The files that hold the clients' grants.
 
+use pvehatch_model::Approvals;
 use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_policy::Caller;
 use pvehatch_policy::grant::{Grant, Rule};
@@ -28,6 +29,18 @@ impl Host {
     pub fn save_grant(&self, _: &ClusterLock, client: &str, grant: &Grant) -> Result<()> {
         self.own_folder(Scope::Cluster)
             .write(&file(client), grant.to_toml().as_bytes())
+    }
+
+    /// Of every grant that can be read. A revoked client's counts, since its guests may still run.
+    pub fn approvals(&self) -> Result<Approvals> {
+        let mut approvals = Approvals::default();
+        let clients = self.own_folder(Scope::Cluster).list("grants", ".toml")?;
+        for grant in clients.iter().flat_map(|it| self.grant(it)) {
+            approvals
+                .hookscripts
+                .extend(grant.values(Rule::Hookscript).map(Into::into));
+        }
+        Ok(approvals)
     }
 
     /// A client with this grant, and with the guests that its pools have now.

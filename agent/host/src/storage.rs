@@ -135,6 +135,24 @@ impl Host {
         }
     }
 
+    /// Whether a storage lies on CIFS, which ignores modes, and case in names.
+    pub(crate) fn is_on_cifs(&self, storage: &Storage) -> Result<bool> {
+        if storage.kind == "cifs" {
+            return Ok(true);
+        }
+        let mounts = self.read_text("/proc/self/mounts")?.unwrap_or_default();
+        let shares =
+            mounts
+                .lines()
+                .filter_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
+                    [_, target, "cifs" | "smb3", ..] => Some(target.replace("\\040", " ")),
+                    _ => None,
+                });
+        Ok(storage
+            .path()
+            .is_some_and(|path| shares.into_iter().any(|it| path.starts_with(it))))
+    }
+
     pub(super) fn is_mounted(&self, path: &Path) -> Result<bool> {
         let Ok(real) = fs::canonicalize(self.path(path)) else {
             return Ok(false);

@@ -1,6 +1,6 @@
 //! What policy knows of the node. It asks for what it lacks, and approves nothing until it has it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use pvehatch_pve::config::Section;
@@ -12,6 +12,12 @@ use crate::device::{Found, Hardware};
 use crate::error::{Error, Result};
 use crate::snippet::{Script, SnippetFile, Use};
 use crate::{Guest, References};
+
+/// What the owner has granted to any client, where that bears on what others may do.
+#[derive(Debug, Default)]
+pub struct Approvals {
+    pub hookscripts: BTreeSet<String>,
+}
 
 /// Why a fact cannot be had.
 #[derive(Debug)]
@@ -62,6 +68,7 @@ facts! {
     bind_source: BindSource(HostPath) -> BindSource;
     references: References(()) -> Arc<References>;
     storage_areas: StorageAreas(()) -> Vec<Area>;
+    approvals: Approvals(()) -> Approvals;
     script: Script(VolumeId) -> Option<Script>;
     snippet: Snippet(VolumeId) -> Option<SnippetFile>;
     /// Each mention of this snippet in the whole cluster.

@@ -13,7 +13,7 @@ pub mod snippet;
 mod step;
 pub mod toml_file;
 
-pub use facts::{Facts, Question, Unanswered};
+pub use facts::{Approvals, Facts, Question, Unanswered};
 pub use guest::{Guest, Task, require_quorum};
 pub use references::References;
 pub use step::{Changes, PowerAction, Step};

@@ -7,6 +7,8 @@ use std::time::SystemTime;
 use pvehatch_pve::{GuestKind, Vmid, VolumeId};
 use sha2::{Digest, Sha256};
 
+use crate::Approvals;
+
 /// The names of the snippets that the agent writes by itself start with this.
 pub const RESERVED_PREFIX: &str = "pvehatch-";
 
@@ -21,12 +23,24 @@ pub struct SnippetFile {
     pub modified: Option<SystemTime>,
     /// It is no link, folder or device.
     pub is_regular: bool,
+    /// Never on a file system that ignores modes.
     pub is_executable: bool,
+    /// Its file system shows every file as executable, so only its hash tells a script.
+    pub ignores_modes: bool,
     /// `None` unless it is a regular file of a size that Proxmox reads.
     pub content: Option<Vec<u8>>,
 }
 
 impl SnippetFile {
+    /// Whether root may run it.
+    pub fn is_script(&self, approvals: &Approvals) -> bool {
+        self.is_executable
+            || (self.ignores_modes
+                && self
+                    .sha256()
+                    .is_some_and(|it| approvals.hookscripts.contains(&it)))
+    }
+
     pub fn sha256(&self) -> Option<String> {
         Some(hex::encode(Sha256::digest(self.content.as_ref()?)))
     }

@@ -169,7 +169,7 @@ impl<'a> Judge<'a> {
             Step::HelperJob(_) => caller.require_owner("run a helper")?,
             Step::MakeExecutable { volume, sha256 } => self.make_executable(volume, sha256)?,
             Step::WriteSnippet { volume, content: _ } | Step::RemoveSnippet { volume } => {
-                self.change_snippet(volume)?;
+                self.snippet(volume, &format!("change snippet {volume}"))?;
             }
             Step::WriteHold { vmid, hold } => self.hold("hold", *vmid, &hold.volume)?,
             Step::RemoveHold { vmid, volume } => self.hold("release", *vmid, volume)?,

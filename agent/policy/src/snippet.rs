@@ -23,32 +23,38 @@ pub fn require_name(caller: &Caller, volume: &VolumeId) -> Result<()> {
     caller.require(Need::Snippet(name), action)
 }
 
+/// Also for what tells of a file's content, such as its hash, or a plan that finds it unchanged.
+pub fn require_users(caller: &Caller, volume: &VolumeId, uses: &[Use], action: &str) -> Result<()> {
+    caller.require_users(uses.iter().map(|it| it.vmid), volume, action)
+}
+
 impl Judge<'_> {
-    pub fn change_snippet(&self, volume: &VolumeId) -> Verdict {
+    /// The one test for writing a snippet, and for handing it to a guest, which can read it.
+    pub fn snippet(&self, volume: &VolumeId, action: &str) -> Verdict {
         require_name(self.caller, volume)?;
-        let action = format!("change snippet {volume}");
-        let forbid = |why: &str| Err(self.caller.forbid(&action, why).into());
-        let (file, uses) = (
-            self.facts.snippet(volume)?,
-            self.facts.snippet_uses(volume)?,
-        );
-        if file.as_ref().is_some_and(|it| it.is_executable) {
-            return forbid("it is executable, so root may run it; give a new script a new name");
-        }
-        if file.as_ref().is_some_and(|it| !it.is_regular) {
-            return forbid("it is not a regular file");
+        let uses = self.facts.snippet_uses(volume)?;
+        require_users(self.caller, volume, uses, action)?;
+        let forbid = |why: &str| Err(self.caller.forbid(action, why).into());
+        match self.facts.snippet(volume)? {
+            Some(file) if file.is_executable => {
+                return forbid(
+                    "it is executable, so root may run it; give a new script a new name, and data the mode 0644",
+                );
+            }
+            Some(file) if !file.is_regular => return forbid("it is not a regular file"),
+            Some(file) if file.ignores_modes && file.is_script(self.facts.approvals(&())?) => {
+                return forbid(
+                    "it is an approved hookscript, so root may run it; give a new script a new name",
+                );
+            }
+            Some(_) | None => {}
         }
         if uses.iter().any(|used| used.role == Role::Code) {
             return forbid(
                 "a guest's hookscript, args or lxc.* lines name it, so the node acts on it as root",
             );
         }
-        uses.iter().try_for_each(|Use { vmid, kind, .. }| {
-            self.require(
-                Need::Guest(*vmid),
-                format_args!("{action}, which {kind} {vmid} uses"),
-            )
-        })
+        Ok(())
     }
 
     /// A part of `cicustom`.
@@ -70,7 +76,8 @@ impl Judge<'_> {
             (Some(_), Handling::Take) => Ok(()),
             (Some(_), Handling::Keep | Handling::Inherit) => storage(),
             (Some(_), Handling::Give) if self.steps.iter().any(is_written) => storage(),
-            (Some(_), Handling::Give) | (None, _) => Ok(require_name(self.caller, volume)?),
+            (None, Handling::Take) => Ok(require_name(self.caller, volume)?),
+            (Some(_), Handling::Give) | (None, _) => self.snippet(volume, &holding.action()),
         }
     }
 

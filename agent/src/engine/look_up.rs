@@ -30,6 +30,7 @@ pub(super) fn look_up(call: &Call, staged: Option<&Staged>, question: Question, 
         ),
         Question::References(()) => drop(facts.references.insert((), call.references())),
         Question::StorageAreas(()) => drop(facts.storage_areas.insert((), host.storage_areas())),
+        Question::Approvals(()) => drop(facts.approvals.insert((), host.approvals())),
         Question::Script(id) => drop(facts.script.insert(id.clone(), script(host, &id, staged))),
         Question::Snippet(id) => drop(facts.snippet.insert(id.clone(), host.snippet(&id))),
         Question::SnippetUses(id) => drop(facts.snippet_uses.insert(
@@ -59,8 +60,8 @@ pub(super) fn script(
     }
     Ok(content.map(|content| Script {
         sha256: hex::encode(Sha256::digest(content)),
-        executable: stored
-            .as_ref()
-            .is_some_and(|it| it.is_executable && it.content.as_ref() == Some(content)),
+        executable: stored.as_ref().is_some_and(|it| {
+            (it.is_executable || it.ignores_modes) && it.content.as_ref() == Some(content)
+        }),
     }))
 }

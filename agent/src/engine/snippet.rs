@@ -1,6 +1,6 @@
 //! Storing, listing and removing snippets.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use pvehatch_host::Host;
@@ -9,7 +9,7 @@ use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_model::snippet::{Role, Use};
 use pvehatch_plan::snippet::{self, SnippetSpec};
 use pvehatch_plan::{Plan, Staged, StagedSnippet};
-use pvehatch_policy::{self as policy, Need};
+use pvehatch_policy::{self as policy};
 use pvehatch_proto::v1::{ListSnippetsResponse, Report, StoredSnippet};
 use pvehatch_pve::cloudinit::MAX_SEED_BYTES;
 use pvehatch_pve::storage::Content;
@@ -47,8 +47,12 @@ pub fn remove(call: &Call, volume: &VolumeId, dry_run: bool) -> Result<Report> {
 
 pub fn list(call: &Call, only: Option<&StorageId>) -> Result<ListSnippetsResponse> {
     let host = call.host();
-    let mut uses = host.references()?.files;
-    uses.retain(|used| call.caller.allows(Need::Guest(used.vmid)));
+    let mut uses: BTreeMap<String, Vec<Use>> = BTreeMap::new();
+    for used in host.references()?.files {
+        uses.entry(used.path.to_string_lossy().to_lowercase())
+            .or_default()
+            .push(used);
+    }
     let mut snippets = Vec::new();
     let warnings = each_folder(call, Content::Snippets, only, |folder| {
         for name in host.files_in(folder)? {
@@ -62,7 +66,19 @@ pub fn list(call: &Call, only: Option<&StorageId>) -> Result<ListSnippetsRespons
             };
             let path = folder.path.join(&name);
             // Resolving links for every pair of file and use would take seconds with 1,000 VMs.
-            let users = uses.iter().filter(|used| used.path == path);
+            let users = uses
+                .get(&path.to_string_lossy().to_lowercase())
+                .into_iter()
+                .flatten();
+            let users = Vec::from_iter(
+                users
+                    .filter(|used| used.path == path || file.ignores_modes)
+                    .cloned(),
+            );
+            if policy::snippet::require_users(&call.caller, &volume, &users, "").is_err() {
+                continue;
+            }
+            let users = users.iter();
             let users = users.filter(|used| used.is_on_this_node || folder.storage.shared);
             let used_by: BTreeSet<u32> = users.map(|used| used.vmid.get()).collect();
             snippets.push(StoredSnippet {
@@ -95,7 +111,11 @@ impl Job for SnippetJob<'_> {
 
     fn plan(&mut self, call: &Call, facts: &mut Facts) -> Result<Plan> {
         policy::snippet::require_name(&call.caller, self.volume)?;
+        let uses = call.host().snippet_uses(&*call.references()?, self.volume);
         let present = call.host().snippet(self.volume)?;
+        let (uses, action) = (uses?, format!("change snippet {}", self.volume));
+        policy::snippet::require_users(&call.caller, self.volume, &uses, &action)?;
+        facts.snippet_uses.insert(self.volume.clone(), Ok(uses));
         let plan = snippet::plan(self.volume, present.as_ref(), self.wanted);
         facts.snippet.insert(self.volume.clone(), Ok(present));
         Ok(plan)
@@ -107,18 +127,15 @@ impl Job for SnippetJob<'_> {
         }
         let (host, volume) = (call.host(), self.volume);
         let (folder, name) = host.locate(volume, Content::Snippets)?;
-        let mut uses = match facts.snippet_uses(volume) {
-            Ok(uses) => uses.clone(),
-            Err(_) => host.snippet_uses(&*call.references()?, volume)?,
-        };
+        let mut uses = facts.snippet_uses(volume).cloned().unwrap_or_default();
         // Policy counts guests that could migrate here. From here on only those that read this file do.
         uses.retain(|used| used.is_on_this_node || folder.storage.shared);
         match self.wanted {
             None => require_unused(volume, &uses)?,
             Some(content) if !uses.is_empty() => {
                 require_seeds_fit(host, &folder.path.join(name), content.len(), &uses)?;
-                let visible = |vmid| call.caller.allows(Need::Guest(vmid));
-                let warnings = cloudinit::snippet_warnings(host, volume, content, &visible);
+
+                let warnings = cloudinit::snippet_warnings(host, volume, content);
                 plan.report.warnings.extend(warnings);
             }
             Some(_) => {}

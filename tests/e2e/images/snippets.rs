@@ -211,3 +211,40 @@ fn a_change_that_gives_a_vm_a_new_instance_id_says_so_in_the_plan() {
     assert!(plan("user.yaml").stdout.contains("VM 200"));
     assert_eq!(warnings(plan("vendor.yaml")), [""; 0]);
 }
+
+#[test]
+fn on_cifs_a_snippet_is_judged_by_its_uses_in_any_case_and_not_by_its_mode() {
+    let sb = Sandbox::builder().grant(["--storage", "nas"]).start();
+    sb.append(
+        "/etc/pve/storage.cfg",
+        "cifs: nas\n\tpath /mnt/pve/nas\n\tcontent snippets\n\n",
+    );
+    sb.append("/proc/self/mounts", "//nas/pve /mnt/pve/nas cifs rw 0 0\n");
+    let manifest = |name| format!("snippets: {{ {name}: {{ storage: nas, content: new }} }}");
+    for name in ["a.yaml", "hook.sh", "theirs.yaml"] {
+        sb.write_script(format!("/mnt/pve/nas/snippets/{name}"), "old");
+    }
+    sb.add_vm(5000, "cicustom: user=nas:snippets/THEIRS.yaml\n");
+    sb.add_vm(150, "hookscript: nas:snippets/Hook.sh\n");
+
+    sb.apply(manifest("a.yaml")).ok();
+    sb.cli(["snippet", "remove", "nas:snippets/a.yaml"]).ok();
+    sb.apply(manifest("hook.sh")).fails("acts on it as root");
+    sb.apply(manifest("theirs.yaml"))
+        .fails("every guest that uses it");
+}
+
+#[test]
+fn neither_a_list_nor_a_plan_tells_of_a_snippet_that_a_guest_outside_the_grant_uses() {
+    let sb = Sandbox::start();
+    sb.write("/var/lib/vz/snippets/payroll.yaml", "guess");
+    sb.cli(["snippet", "list"]).ok().prints("payroll");
+    sb.add_vm(5000, "cicustom: user=local:snippets/payroll.yaml\n");
+    assert!(!sb.cli(["snippet", "list"]).ok().stdout.contains("payroll"));
+    let plan = |content| {
+        sb.plan(format!(
+            "snippets: {{ payroll.yaml: {{ storage: local, content: {content} }} }}"
+        ))
+    };
+    assert_eq!(plan("guess").exits(1).stderr, plan("wrong").stderr);
+}

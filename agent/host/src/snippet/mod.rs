@@ -1,4 +1,4 @@
-//! Reading and writing snippets. No write ever replaces a file that is executable.
+//! Reading and writing snippets. No write ever replaces a script.
 
 mod uses;
 
@@ -47,11 +47,15 @@ impl Host {
         };
         let is_readable = metadata.is_file() && metadata.len() <= MAX_SNIPPET_BYTES as u64;
         let content = if is_readable { self.read(&path)? } else { None };
+        let ignores_modes = self.is_on_cifs(&folder.storage)?;
         Ok(Some(SnippetFile {
+            ignores_modes,
             size: metadata.len(),
             modified: metadata.modified().ok(),
             is_regular: metadata.is_file(),
-            is_executable: metadata.is_file() && metadata.permissions().mode() & 0o111 != 0,
+            is_executable: !ignores_modes
+                && metadata.is_file()
+                && metadata.permissions().mode() & 0o111 != 0,
             content,
         }))
     }
@@ -59,7 +63,7 @@ impl Host {
     /// Creates or replaces a snippet in one step.
     pub(crate) fn write_snippet(&self, volume: &VolumeId, content: &[u8]) -> Result<()> {
         let locked = self.lock_snippet(volume)?;
-        locked.require_plain(volume)?;
+        locked.require_plain(self, volume)?;
         let mode =
             fs::metadata(&locked.path).map_or(NEW_FILE_MODE, |it| it.permissions().mode() & 0o666);
         // Proxmox lists every name but those with a leading dot.
@@ -71,7 +75,7 @@ impl Host {
     /// Removes a snippet, if it exists.
     pub(crate) fn remove_snippet(&self, volume: &VolumeId) -> Result<()> {
         let locked = self.lock_snippet(volume)?;
-        locked.require_plain(volume)?;
+        locked.require_plain(self, volume)?;
         match locked.file {
             Some(_) => fs::remove_file(&locked.path)
                 .map_err(|error| Error::io(format_args!("remove {volume}"), error)),
@@ -112,13 +116,15 @@ impl Host {
 }
 
 impl Locked {
-    /// Policy has checked this too, but a script may have been made executable since.
-    fn require_plain(&self, volume: &VolumeId) -> Result<()> {
+    /// Policy has checked this too, but a script may have been approved or made executable since.
+    fn require_plain(&self, host: &Host, volume: &VolumeId) -> Result<()> {
         match &self.file {
-            Some(file) if file.is_executable || !file.is_regular => Err(Error::new(
-                Reason::Forbidden,
-                format!("{volume} is executable or is not a regular file, so it is left alone"),
-            )),
+            Some(file) if file.is_script(&host.approvals()?) || !file.is_regular => {
+                Err(Error::new(
+                    Reason::Forbidden,
+                    format!("{volume} is a script or is not a regular file, so it is left alone"),
+                ))
+            }
             _ => Ok(()),
         }
     }

@@ -26,13 +26,16 @@ impl Host {
 
     /// The uses of one snippet.
     pub fn snippet_uses(&self, references: &References, volume: &VolumeId) -> Result<Vec<Use>> {
-        let path = self.volume(volume)?.path.unwrap_or_default();
-        Ok(references
-            .files
-            .iter()
-            .filter(|used| self.leads_to(&used.path, &path))
-            .cloned()
-            .collect())
+        let storages = self.storages()?;
+        let path = storages.volume(volume)?.path.unwrap_or_default();
+        let ignores_case = storages
+            .get(&volume.storage())
+            .map_or(Ok(false), |it| self.is_on_cifs(it))?;
+        let is_it = |used: &&Use| {
+            (ignores_case && used.path.as_os_str().eq_ignore_ascii_case(&path))
+                || self.leads_to(&used.path, &path)
+        };
+        Ok(references.files.iter().filter(is_it).cloned().collect())
     }
 
     /// Whether `used` leads to the name `file`, perhaps by a link or through a second storage.

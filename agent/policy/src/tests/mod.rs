@@ -1,6 +1,7 @@
 mod arbitrary;
 mod binds;
 mod grants;
+mod snippets;
 mod steps;
 mod volumes;
 
@@ -165,6 +166,7 @@ impl World {
                     .storage_areas
                     .insert((), Ok(StorageConfig::parse(STORAGES).areas())),
             ),
+            Question::Approvals(()) => drop(facts.approvals.insert((), Ok(Default::default()))),
             Question::Script(id) => drop(facts.script.insert(id, Ok(None))),
             Question::Snippet(id) => drop(facts.snippet.insert(id, Ok(None))),
             Question::SnippetUses(id) => {

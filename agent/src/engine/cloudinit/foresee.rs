@@ -47,15 +47,10 @@ fn after_a_break(host: &Host, vmid: Vmid) -> Option<Warning> {
 }
 
 /// What new content of a snippet does to the ids of the VMs that use it, on other nodes too.
-pub fn snippet_warnings(
-    host: &Host,
-    volume: &VolumeId,
-    new_content: &[u8],
-    visible: &dyn Fn(Vmid) -> bool,
-) -> Vec<Warning> {
+pub fn snippet_warnings(host: &Host, volume: &VolumeId, new_content: &[u8]) -> Vec<Warning> {
     let gather = || {
         let scan = VmScan::new(host)?;
-        let (mut warnings, mut hidden) = (Vec::new(), false);
+        let mut warnings = Vec::new();
         let storage = scan.reader.storages.get(&volume.storage());
         let shared = storage.is_some_and(|storage| storage.shared);
         for (vmid, guest) in host.vmlist()?.guests {
@@ -71,16 +66,10 @@ pub fn snippet_warnings(
                 if guest.node != vm.node {
                     vm.disk = SeedDisk::Unreadable("its seed disk is on another node".into());
                 }
-                match warn(&scan, &vm, &settings, &[(volume, new_content)]) {
-                    Some(warning) if visible(vmid) => warnings.push(warning),
-                    Some(warning) => hidden |= warning.is(WarningCode::InstanceIdChanges),
-                    None => {}
-                }
+                warnings.extend(warn(&scan, &vm, &settings, &[(volume, new_content)]));
             }
         }
-        let message =
-            "this gives a VM outside the grant a new cloud-init instance id at its next start";
-        warnings.extend(hidden.then(|| WarningCode::InstanceIdChanges.warning(message)));
+
         Ok(warnings)
     };
     gather().unwrap_or_else(|error| vec![undecided(&error)])
