@@ -39,6 +39,9 @@ impl Host {
             approvals
                 .hookscripts
                 .extend(grant.values(Rule::Hookscript).map(Into::into));
+            approvals
+                .bind_roots
+                .extend(grant.values(Rule::BindRoot).flat_map(str::parse));
         }
         Ok(approvals)
     }

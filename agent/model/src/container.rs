@@ -1,14 +1,27 @@
 //! Bind sources, delegated ids and raw lines.
 
 use pvehatch_pve::HostPath;
-use pvehatch_pve::config::RawLine;
-use pvehatch_pve::lxc::IdKind;
+use pvehatch_pve::config::{RawLine, Section};
+use pvehatch_pve::lxc::{FIRST_CONTAINER_ID, IdKind, binds};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct BindSource {
     pub state: SourceState,
-    /// The first folder above it in which someone other than root can rename things.
-    pub loose: Option<HostPath>,
+    /// The folders above it in which someone other than root can rename things, with their owners.
+    pub loose: Vec<(HostPath, u32)>,
+}
+
+impl BindSource {
+    /// A folder above it that is a container's: one of the ids that containers run as owns it, or
+    /// the container with these settings has it mounted writable.
+    pub fn owned_by_container(&self, settings: &Section) -> Option<&HostPath> {
+        let writable = Vec::from_iter(binds(settings).filter(|it| !it.is_read_only()));
+        let is_mounted = |folder: &HostPath| writable.iter().any(|it| folder.is_within(&it.source));
+        let mut loose = self.loose.iter();
+        loose
+            .find(|(folder, uid)| *uid >= FIRST_CONTAINER_ID || is_mounted(folder))
+            .map(|(folder, _)| folder)
+    }
 }
 
 /// Each but the first holds the part of the path at which the walk ended.

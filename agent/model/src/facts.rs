@@ -17,6 +17,7 @@ use crate::{Guest, References};
 #[derive(Debug, Default)]
 pub struct Approvals {
     pub hookscripts: BTreeSet<String>,
+    pub bind_roots: BTreeSet<HostPath>,
 }
 
 /// Why a fact cannot be had.

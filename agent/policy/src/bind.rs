@@ -1,9 +1,11 @@
 //! Folders of the node in a container, and the host's ids.
 
+use std::collections::BTreeSet;
+
 use pvehatch_model::container::{Delegation, NewFolder, SourceState};
 use pvehatch_model::error::{Error, Reason};
-use pvehatch_pve::config::Section;
-use pvehatch_pve::lxc::Bind;
+use pvehatch_model::{Guest, Step, Unanswered};
+use pvehatch_pve::lxc::{Bind, RawMount};
 use pvehatch_pve::storage::{Content, Overlap};
 use pvehatch_pve::{GuestKind, HostPath, Vmid, VolumeId};
 
@@ -49,7 +51,60 @@ impl Judge<'_> {
                 .require(Need::LxcLine(&bind.line().to_string()), action);
             return Ok(approved.map_err(|error| error.hint(format!("or {why}")))?);
         }
+        if bind.is_read_only() {
+            return Ok(());
+        }
+        for raw in self
+            .raw_sources()?
+            .iter()
+            .filter(|it| **it != bind.source && it.is_within(&bind.source))
+        {
+            if self
+                .facts
+                .bind_source(raw)?
+                .loose
+                .iter()
+                .any(|(it, _)| it.is_within(&bind.source))
+            {
+                let action =
+                    format_args!("{action}, because it could then replace a raw source beneath it");
+                let approved = self
+                    .caller
+                    .require(Need::LxcLine(&bind.line().to_string()), action);
+                return Ok(approved.map_err(|error| {
+                    error.hint(
+                        "that amounts to root; or mount it read-only, or give its folders to root",
+                    )
+                })?);
+            }
+        }
         Ok(())
+    }
+
+    /// Those of every container, and those that the steps add.
+    fn raw_sources(&self) -> Result<BTreeSet<HostPath>, Unanswered> {
+        let mut sources = self.facts.references(&())?.raw_sources.clone();
+        for step in self.steps {
+            if let Step::EditRaw { edit, .. } = step {
+                sources.extend(RawMount::all(&edit.added).into_iter().map(|it| it.source));
+            }
+        }
+        Ok(sources)
+    }
+
+    /// LXC follows the links in each raw source as the container starts.
+    pub fn start(&mut self, guest: &Guest) {
+        let settings = guest.config.effective();
+        for RawMount { source, line, .. } in RawMount::all(settings.raw()) {
+            let verdict = self.facts.bind_source(&source).and_then(|found| {
+            let Some(folder) = found.owned_by_container(&settings) else { return Ok(()); };
+            let action = format_args!("start {guest}, because a container can write to {folder}, above its raw source {source}");
+            let approved = self.caller.require(Need::LxcLine(&line.to_string()), action);
+            let hint = format!("that amounts to root; or use a slot, or give {folder} to root with mode 0755");
+            Ok(approved.map_err(|error| error.hint(hint))?)
+        });
+            self.note("", verdict);
+        }
     }
 
     /// Whoever can write to a privileged container's files can become its root.
@@ -77,7 +132,7 @@ impl Judge<'_> {
     pub fn raw_bind(&self, path: &HostPath, action: &str) -> Verdict {
         self.require(Need::ExactBind(path), action)?;
         let source = self.facts.bind_source(path)?;
-        if let Some(folder) = &source.loose {
+        if let Some((folder, _)) = source.loose.first() {
             let message =
                 format!("{path} cannot be mounted raw: others than root can write to {folder}");
             return Err(Error::new(Reason::Forbidden, message)
@@ -96,7 +151,7 @@ impl Judge<'_> {
         }
     }
 
-    pub fn new_folder(&self, vmid: Vmid, _settings: &Section, folder: &NewFolder) -> Verdict {
+    pub fn new_folder(&self, vmid: Vmid, folder: &NewFolder) -> Verdict {
         let action = |path: &HostPath| format!("create {path} for container {vmid}");
         self.require(Need::Bind(&folder.path), action(&folder.path))?;
         let areas = self.facts.storage_areas(&())?;
@@ -108,6 +163,15 @@ impl Judge<'_> {
                 "it overlaps the {} content of storage {}",
                 area.content, area.storage
             );
+            return Err(self.caller.forbid(action(&folder.path), why).into());
+        }
+        // Its new owner could put a link in the place of whatever lies beneath it.
+        let mut protected = self
+            .raw_sources()?
+            .into_iter()
+            .chain(self.facts.approvals(&())?.bind_roots.clone());
+        if protected.any(|it| it != folder.path && it.is_within(&folder.path)) {
+            let why = "a raw source or a bind root lies beneath it, so it must stay root's; create it on the node";
             return Err(self.caller.forbid(action(&folder.path), why).into());
         }
         // Folders above the bind root are not created: its file system may not be mounted.

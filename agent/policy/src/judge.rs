@@ -154,13 +154,16 @@ impl<'a> Judge<'a> {
                     }
                     PowerAction::Unlock => caller.require_unlock(guest)?,
                 }
+                if *action == PowerAction::Start {
+                    self.start(guest);
+                }
             }
             Step::StartHelper { vmid, job } => {
                 let (kind, settings) = self.settings(*vmid)?;
                 self.privileged(kind, *vmid, &settings);
                 match job {
                     HelperJob::CreateFolder(folder) => {
-                        let verdict = self.new_folder(*vmid, &settings, folder);
+                        let verdict = self.new_folder(*vmid, folder);
                         self.note(folder.path.as_str(), verdict);
                     }
                     HelperJob::DelegateIds(ids) => self.delegation(*vmid, ids),

@@ -14,8 +14,10 @@ use pvehatch_policy::grant::Rule;
 use pvehatch_proto::time::to_wire;
 use pvehatch_proto::v1::{DiagnoseResponse, Diagnosis};
 use pvehatch_pve::access::TokenId;
+use pvehatch_pve::config::Section;
+use pvehatch_pve::lxc::RawMount;
 use pvehatch_pve::storage::StorageConfig;
-use pvehatch_pve::{GuestKind, Vmid};
+use pvehatch_pve::{GuestKind, HostPath, Vmid};
 
 use super::{Call, in_parallel};
 
@@ -43,19 +45,31 @@ pub fn diagnose(call: &Call, scope: &Scope) -> Result<DiagnoseResponse> {
             .iter()
             .filter(|it| call.caller.allows(Need::Storage(&it.id)));
         found = plan::storage::problems(&Vec::from_iter(granted), local);
-        let roots = call
-            .caller
-            .grant()
-            .into_iter()
-            .flat_map(|it| it.values(Rule::BindRoot));
+        let roots = || {
+            call.caller
+                .grant()
+                .into_iter()
+                .flat_map(|it| it.values(Rule::BindRoot))
+        };
         found.extend(plan::storage::overlapping_roots(
-            roots,
+            roots(),
             &host.storage_areas()?,
+        ));
+        found.extend(replaceable(
+            host,
+            "bind root",
+            roots().flat_map(str::parse),
+            &Section::default(),
         ));
     }
     for guest in &guests {
         let mut problems = plan::guest::config_problems(guest.vmid, &guest.config);
         problems.extend(missing_resources(host, &storages, guest));
+        let settings = guest.config.effective();
+        let sources = RawMount::all(settings.raw())
+            .into_iter()
+            .map(|it| it.source);
+        problems.extend(replaceable(host, "raw source", sources, &settings));
         match super::container::raw_device_problems(host, guest) {
             Ok(stale) => problems.extend(stale.into_iter().map(plan::guest::stale_device_number)),
             Err(error) => problems.push(check_failed("lxc.cgroup2.devices.allow", &error)),
@@ -84,6 +98,19 @@ pub fn diagnose(call: &Call, scope: &Scope) -> Result<DiagnoseResponse> {
         api_tokens,
         time: Some(to_wire(Timestamp::now())),
     })
+}
+
+fn replaceable(
+    host: &Host,
+    what: &str,
+    paths: impl Iterator<Item = HostPath>,
+    settings: &Section,
+) -> Vec<Diagnosis> {
+    let diagnose = |path: HostPath| match host.bind_source(&path) {
+        Ok(source) => plan::guest::replaceable(what, &path, &source, settings),
+        Err(error) => Some(check_failed(path.as_str(), &error)),
+    };
+    paths.filter_map(diagnose).collect()
 }
 
 fn of_guest(vmid: u32, diagnosis: Diagnosis) -> Diagnosis {

@@ -305,3 +305,22 @@ fn a_bind_root_gives_no_way_into_a_storage_that_is_added_later_or_lies_behind_a_
             .warns("overlaps the storage bulk");
     }
 }
+
+#[test]
+fn a_folder_above_a_raw_source_is_tested_again_at_read_back_and_by_doctor() {
+    let sb = Sandbox::builder()
+        .grant(["--bind-root", "/srv/media"])
+        .start();
+    let before = sb.config(100);
+    sb.fault("pct set 100", Fault::Hang);
+    sb.file("m.yaml", crate::manifest("devices: { a: { path: tun } }, mounts: { m: { source: /srv/media, target: /m, raw: true } }"));
+    let apply = sb.spawn_cli(["apply", "-f", "m.yaml"]);
+    wait_until("pct set", || !sb.tool_calls().is_empty());
+    fs::set_permissions(sb.path("/srv"), Permissions::from_mode(0o777)).unwrap();
+    sb.clear_faults();
+    apply.wait().fails("can now write to /srv");
+    assert_eq!(sb.config(100), before);
+
+    sb.add_lines("mp0: /srv,mp=/srv\nlxc.mount.entry: /srv/media m none bind,create=dir");
+    sb.run("doctor 100").exits(2).prints("source_replaceable");
+}

@@ -19,12 +19,12 @@ impl Host {
     pub fn bind_source(&self, source: &HostPath) -> Result<BindSource> {
         let failed = |error| Error::io(format_args!("look at {source}"), error);
         let mut folder = File::open(self.root()).map_err(failed)?;
-        let (mut walked, mut loose) = (String::new(), None);
+        let (mut walked, mut loose) = (String::new(), Vec::new());
         for name in names(source) {
             let above = folder.metadata().map_err(failed)?;
             // With an ACL, the group bits are its mask, so they show any entry that can write.
             if above.uid() != geteuid().as_raw() || above.mode() & 0o022 != 0 {
-                loose = loose.or(Some(format!("/{walked}").parse()?));
+                loose.push((format!("/{walked}").parse()?, above.uid()));
             }
             walked = format!("{walked}/{name}");
             let state = match open_in(&folder, name, OFlag::O_PATH) {

@@ -1,12 +1,13 @@
 //! What can be told from a guest's config, and from what the node says about the guest.
 
+use pvehatch_model::container::BindSource;
 use pvehatch_proto::v1::{
     CloudInitStatus, CloudInitVerdict, Diagnosis, DiagnosisCode as Code, Warning,
 };
 use pvehatch_pve::config::{GuestConfig, Section};
 use pvehatch_pve::lxc::{self, Mount, MountKind};
 use pvehatch_pve::qemu::Entry;
-use pvehatch_pve::{GuestKind, Vmid, args};
+use pvehatch_pve::{GuestKind, HostPath, Vmid, args};
 
 /// The problems that the config alone shows, as the next start will read it.
 pub fn config_problems(vmid: Vmid, config: &GuestConfig) -> Vec<Diagnosis> {
@@ -152,4 +153,20 @@ pub fn cloud_init(status: &CloudInitStatus) -> Option<Diagnosis> {
         }
         _ => None,
     }
+}
+
+/// `what` is "raw source" or "bind root". `settings` are those of the container that has it, if any.
+pub fn replaceable(
+    what: &str,
+    path: &HostPath,
+    source: &BindSource,
+    settings: &Section,
+) -> Option<Diagnosis> {
+    let folder = source.owned_by_container(settings)?;
+    let message = format!(
+        "a container can write to {folder}, and so put a link in the place of the {what} {path}"
+    );
+    let quoted = shlex::try_quote(folder.as_str()).ok()?;
+    let fix = format!("on the node: chown root: {quoted} && chmod go-w {quoted}");
+    Some(Diagnosis::warning(Code::SourceReplaceable, path, message).fix(fix))
 }

@@ -1,3 +1,6 @@
+use pvehatch_model::container::{HelperJob, NewFolder};
+use pvehatch_model::{Approvals, PowerAction};
+
 use super::*;
 
 const GRANT: &str = "bind_roots = ['/srv', '/tank']\nstorages = ['bulk', 'tank']";
@@ -77,5 +80,76 @@ fn the_device_of_a_volume_is_judged_as_that_volume() {
         &format!("devices = ['{path}']\nstorages = ['thin']"),
         world.set(200, "scsi1", path),
         "--add-guests 5000",
+    );
+}
+
+#[test]
+fn no_container_gets_a_new_folder_above_a_raw_source_or_any_clients_bind_root() {
+    let create = |path: &str| {
+        let job = HelperJob::CreateFolder(NewFolder {
+            path: path.parse().unwrap(),
+            uid: 100_000,
+            gid: 100_000,
+        });
+        Step::StartHelper { vmid: id(100), job }
+    };
+    let (mut world, grant) = (World::new("", ""), "bind_roots = ['/srv', '/srv/app/db']");
+    world.guest(
+        GuestKind::Container,
+        5000,
+        "lxc.mount.entry: /srv/theirs/db db none bind",
+    );
+    let approvals = Approvals {
+        bind_roots: ["/srv/other/root".parse().unwrap()].into(),
+        ..Default::default()
+    };
+    world.0.approvals.insert((), Ok(approvals));
+    world.passes(grant, create("/srv/app"));
+    world.refuses(grant, create("/srv/theirs"), "must stay root's");
+    world.refuses(grant, create("/srv/other"), "must stay root's");
+    world.refuses(grant, create("/srv/bulk/images/100"), "overlaps");
+    let steps = [
+        create("/srv/app"),
+        world.raw(&[], &["lxc.mount.entry: /srv/app/db db none bind"]),
+    ];
+    assert!(world.refusals(grant, &steps).contains("must stay root's"));
+}
+
+#[test]
+fn a_folder_in_which_a_container_could_replace_a_raw_source_is_not_mounted_or_started_with() {
+    let world_with = |lines: &str, uid| {
+        let mut world = World::new(
+            &format!("lxc.mount.entry: /srv/app/db db none bind\n{lines}"),
+            "",
+        );
+        let source = BindSource {
+            state: SourceState::Folder,
+            loose: vec![("/srv/app".parse().unwrap(), uid)],
+        };
+        world
+            .0
+            .bind_source
+            .insert("/srv/app/db".parse().unwrap(), Ok(source));
+        world
+    };
+    let start = || Step::Power {
+        kind: GuestKind::Container,
+        vmid: id(100),
+        action: PowerAction::Start,
+        through_ha: false,
+    };
+    let mut world = world_with("", 1000);
+    world.refuses(
+        GRANT,
+        world.set(100, "mp0", "/srv/app,mp=/app"),
+        "could then replace",
+    );
+    world.passes(GRANT, world.set(100, "mp0", "/srv/app,mp=/app,ro=1"));
+    world.passes("power = true", start());
+    world_with("", 100_000).refuses("power = true", start(), "can write to /srv/app");
+    world_with("mp0: /srv/app,mp=/app", 1000).refuses(
+        "power = true",
+        start(),
+        "can write to /srv/app",
     );
 }

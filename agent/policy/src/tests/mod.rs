@@ -156,7 +156,7 @@ impl World {
             Question::BindSource(path) => {
                 let source = BindSource {
                     state: SourceState::Folder,
-                    loose: None,
+                    loose: Vec::new(),
                 };
                 facts.bind_source.insert(path, Ok(source));
             }

@@ -93,6 +93,7 @@ fn where_modes_are_ignored_an_approved_hash_tells_a_script() {
         .for_each(|step| world.passes(GRANT, step));
     let approvals = Approvals {
         hookscripts: file.sha256().into_iter().collect(),
+        ..Default::default()
     };
     world.0.approvals.insert((), Ok(approvals));
     for step in accesses(&world) {

@@ -6,7 +6,7 @@ use std::fmt;
 use crate::config::RawLine;
 
 /// Proxmox maps an unprivileged container's first 65,536 ids to those from here on.
-const BASE: u32 = 100_000;
+pub const FIRST_CONTAINER_ID: u32 = 100_000;
 const COUNT: u32 = 65_536;
 
 /// The kernel takes a map in one page. A shared id can cost two lines, of about 40 bytes in all.
@@ -127,7 +127,7 @@ impl IdMap {
                 (guest == 0, InvalidIdMap::GuestRoot(kind)),
                 (guest.max(host) == u32::MAX, InvalidIdMap::NoId(kind)),
                 (
-                    (BASE..BASE + COUNT).contains(&host),
+                    (FIRST_CONTAINER_ID..FIRST_CONTAINER_ID + COUNT).contains(&host),
                     InvalidIdMap::Reserved(kind, host),
                 ),
                 (
@@ -170,7 +170,7 @@ impl IdMap {
                 (from < to.min(COUNT)).then(|| IdRange {
                     kind,
                     guest: from,
-                    host: BASE + from,
+                    host: FIRST_CONTAINER_ID + from,
                     count: to.min(COUNT) - from,
                 })
             };
@@ -192,7 +192,7 @@ impl IdMap {
         let lines = lines.iter().filter(|line| IdRange::is_line(line));
         let ranges: Vec<IdRange> = lines.map(IdRange::parse).collect::<Option<_>>()?;
         let is_usual = |range: &IdRange| {
-            range.guest.checked_add(BASE) == Some(range.host)
+            range.guest.checked_add(FIRST_CONTAINER_ID) == Some(range.host)
                 && range.guest.saturating_add(range.count) <= COUNT
         };
         let map = Self::from_ranges(ranges.iter().copied().filter(|range| !is_usual(range)))?;

@@ -11,8 +11,8 @@ mod tests;
 pub use accounts::{Account, delegates, delegation};
 pub use device::{Device, DeviceSet, GpuVendor, UsbId};
 pub use entry::{Allow, Bind, DeviceNumber, RawDevice, RawMount};
-pub use idmap::{IdKind, IdMap, IdRange, InvalidIdMap, SharedId};
-pub use mount::{BackupInclusion, Mount, MountKind, backup_inclusion, is_mountable};
+pub use idmap::{FIRST_CONTAINER_ID, IdKind, IdMap, IdRange, InvalidIdMap, SharedId};
+pub use mount::{BackupInclusion, Mount, MountKind, backup_inclusion, binds, is_mountable};
 
 use crate::config::{GuestConfig, RawLine};
 

@@ -1,6 +1,6 @@
 //! `mpN`, and what vzdump makes of it.
 
-use super::RawMount;
+use super::{Bind, RawMount};
 use crate::config::Section;
 use crate::props::Props;
 use crate::{HostPath, Slot};
@@ -95,4 +95,18 @@ pub fn backup_inclusion(section: &Section) -> Vec<BackupInclusion> {
 pub fn is_mountable(target: &HostPath) -> bool {
     let taken = ["/dev", "/proc", "/sys"];
     target.as_str() != "/" && !taken.iter().any(|it| target.as_path().starts_with(it))
+}
+
+/// Each folder of the host that a container has, from slots and then from raw lines.
+pub fn binds(section: &Section) -> impl Iterator<Item = Bind> {
+    let slots = Mount::all(section)
+        .into_iter()
+        .filter(|it| it.kind() == MountKind::Bind);
+    let slots = slots.filter_map(|it| {
+        Some(Bind::of_slot(
+            &it.source().parse().ok()?,
+            &it.props.to_string(),
+        ))
+    });
+    slots.chain(section.raw().iter().filter_map(Bind::parse))
 }

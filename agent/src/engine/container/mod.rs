@@ -11,7 +11,7 @@ use pvehatch_plan::{Manifest, Plan, Staged, reminder};
 use pvehatch_policy::Undo;
 use pvehatch_proto::v1::{self, Report, Warning};
 use pvehatch_pve::config::Section;
-use pvehatch_pve::lxc::{IdKind, RawDevice};
+use pvehatch_pve::lxc::{IdKind, RawDevice, RawMount};
 use pvehatch_pve::{GuestKind, Vmid};
 
 use super::driver::{self, Job, Subject};
@@ -109,17 +109,26 @@ impl<'a> ContainerJob<'a> {
         Ok(())
     }
 
-    /// Proxmox would refuse to start with such a source, so it is better not left in the config.
-    fn swapped_source(&self, facts: &ContainerFacts, changed: &[Vec<String>]) -> Option<Error> {
+    /// A source that has changed since it was judged is better not left in the config.
+    fn swapped_source(&self, last: &ContainerState, changed: &[Vec<String>]) -> Option<Error> {
+        let (facts, added) = (&last.facts, RawMount::all(last.guest.config.main().raw()));
         self.spec.mounts.iter().find_map(|mount| {
             let field = changed
                 .iter()
                 .find(|it| **it == ["mounts".to_owned(), mount.key.to_string()])?;
-            let SourceState::Link(part) = &facts.sources.get(mount.source.as_ref()?)?.state else {
-                return None;
+            let source = facts.sources.get(mount.source.as_ref()?)?;
+            let is_raw = added
+                .iter()
+                .any(|it| Some(&it.source) == mount.source.as_ref());
+            let message = match (&source.state, source.loose.first()) {
+                (SourceState::Link(part), _) => {
+                    format!("{part} has become a symbolic link, so the change was taken back")
+                }
+                (_, Some((folder, _))) if is_raw => format!(
+                    "others than root can now write to {folder}, so the change was taken back"
+                ),
+                _ => return None,
             };
-            let message =
-                format!("{part} has become a symbolic link, so the change was taken back");
             Some(Error::new(Reason::Forbidden, message).at_path(field))
         })
     }
@@ -185,7 +194,7 @@ impl Job for ContainerJob<'_> {
         let (Some(last), Some((undo, changed))) = (&self.last, &self.begun) else {
             return Ok(());
         };
-        if let Some(error) = self.swapped_source(&last.facts, changed) {
+        if let Some(error) = self.swapped_source(last, changed) {
             restart::put_back(call, self.vmid, undo)?;
             return Err(error);
         }
