@@ -61,6 +61,8 @@ pub struct Hardware {
     pub product: Option<String>,
     pub driver: Option<String>,
     pub iommu_group: Option<u32>,
+    /// Of a USB device, by its interfaces.
+    pub is_disk_input_or_nic: bool,
 }
 
 impl Hardware {

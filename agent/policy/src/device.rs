@@ -2,17 +2,36 @@
 
 use std::fmt::Display;
 
-use pvehatch_model::device::{Bus, Found, Node};
+use pvehatch_model::device::{Bus, Found, Hardware, Node};
 use pvehatch_model::error::Result;
 use pvehatch_pve::DevicePath;
+use pvehatch_pve::lxc::{Allow, DeviceNumber};
 
 use super::{Caller, Need};
 
-/// Character devices that open up the node as a disk does: its memory, consoles, keyboards,
-/// storage controllers and firmware. By the start of the name, since many have no fixed number.
-const POWERFUL_NAMES: &str = "bsg/ btrfs-control console cpu/ dax input/ ipmi kmem kmsg \
-    loop-control mapper/ megaraid mei mem mpt mtd ng nst nvme nvram port sg snapshot st tpm uhid \
-    uinput vcs vfio/ watchdog zfs";
+/// Stands for a major number that the kernel hands out as the driver loads.
+const DYNAMIC: u32 = 0;
+
+/// All that a wildcard matches: character devices that give a guest no hold on the node. By the
+/// start of the name, and by number too, in case a node was made under another name.
+#[rustfmt::skip]
+const CLASSES: &[(&str, u32, Option<u32>)] = &[
+    // GPUs and other accelerators
+    ("dri/", 226, None), ("kfd", DYNAMIC, None), ("nvidia", 195, None), ("nvidia", DYNAMIC, None),
+    ("accel/", 261, None), ("apex_", 120, None), ("apex_", DYNAMIC, None), ("hailo", DYNAMIC, None),
+    // Virtual devices
+    ("net/tun", 10, Some(200)), ("fuse", 10, Some(229)), ("kvm", 10, Some(232)),
+    // USB devices, their serial ports, and printers
+    ("bus/usb/", 189, None), ("ttyUSB", 188, None), ("ttyACM", 166, None), ("usb/lp", 180, None),
+    // Video, television and sound
+    ("video", 81, None), ("media", DYNAMIC, None), ("dvb/", 212, None), ("snd/", 116, None),
+];
+
+/// udev's folders of stable names for those devices.
+const LINKS: [&str; 2] = ["serial/", "v4l/"];
+
+/// What a USB device's own entry covers, beyond the classes.
+const USB_ONLY: [&str; 2] = ["hidraw", "usb/hiddev"];
 
 /// Ask this before a look-up, so that a refusal does not tell whether the device exists.
 pub fn require_name(caller: &Caller, path: &DevicePath, action: impl Display) -> Result<()> {
@@ -35,18 +54,24 @@ pub fn require(
     }
     let every = |folder: &DevicePath| format!("{folder}/*").parse::<DevicePath>();
     let is_node = matches!(found, Some(Found::Node(_)));
-    if is_node || !every(path).is_ok_and(|every| caller.allows(Need::Device(&every))) {
+    let is_granted_folder = every(path).is_ok_and(|every| caller.allows(Need::Device(&every)));
+    if is_node || !is_granted_folder {
         require_name(caller, path, &action)?;
     }
     match found {
-        None => Ok(()),
-        Some(Found::Node(node)) if node.path == *path => caller.require(need(node), action),
+        None if is_granted_folder
+            || is_named_as(path, CLASSES.iter().map(|it| it.0).chain(LINKS)) =>
+        {
+            Ok(())
+        }
+        None => caller.require(Need::ExactDevice(path), action),
+        Some(Found::Node(node)) if node.path == *path => require_node(caller, node, action),
         Some(Found::Node(node)) => {
-            if is_powerful(node) {
+            if !is_in_a_class(node) {
                 caller.require(Need::ExactDevice(path), &action)?;
             }
             let action = format_args!("{action}, because it leads to {}", node.path);
-            caller.require(need(node), action)
+            require_node(caller, node, action)
         }
         // Whatever appears in the folder later is passed through too.
         Some(Found::Folder { path, nodes }) => {
@@ -54,10 +79,10 @@ pub fn require(
             if !caller.allows(Need::Device(&every(path)?)) {
                 caller.require(Need::ExactDevice(path), &action)?;
             }
-            let mut unsettled = nodes.iter().filter(|node| !is_named || is_powerful(node));
+            let mut unsettled = nodes.iter().filter(|node| !is_named || !is_harmless(node));
             unsettled.try_for_each(|node| {
                 let action = format_args!("{action}, because it holds {}", node.path);
-                caller.require(need(node), action)
+                require_node(caller, node, action)
             })
         }
     }
@@ -70,32 +95,61 @@ pub fn allows(caller: &Caller, node: &Node) -> bool {
         .as_path()
         .parent()
         .and_then(|it| it.to_str()?.parse().ok());
-    has_usb_grant(caller, node)
-        || caller.allows(need(node))
-        || (!is_powerful(node) && folder.is_some_and(|it| caller.allows(Need::ExactDevice(&it))))
-}
-
-fn need(node: &Node) -> Need<'_> {
-    match is_powerful(node) {
-        true => Need::ExactDevice(&node.path),
-        false => Need::Device(&node.path),
-    }
+    require_node(caller, node, "").is_ok()
+        || (is_harmless(node) && folder.is_some_and(|it| caller.allows(Need::ExactDevice(&it))))
 }
 
 /// Whoever may give a whole USB device to a VM may give its serial port to a container.
 fn has_usb_grant(caller: &Caller, node: &Node) -> bool {
     let usb = node.hardware.as_ref().filter(|it| it.bus == Bus::Usb);
-    !is_powerful(node) && usb.is_some_and(|it| caller.allows(Need::Usb(&[&it.id, &it.address])))
+    let is_covered =
+        is_in_a_class(node) || (!node.number.block && is_named_as(&node.path, USB_ONLY));
+    is_covered && usb.is_some_and(|it| caller.allows(Need::Usb(&[&it.id, &it.address])))
 }
 
-fn is_powerful(node: &Node) -> bool {
-    let name = node.path.as_str().trim_start_matches("/dev/");
-    let number = node.number;
-    // By number too, in case a node was made under another name.
-    number.block
-        || matches!(
-            (number.major, number.minor),
-            (1, 1 | 2 | 4 | 11) | (4, ..64) | (5, 1) | (7 | 9 | 13 | 21 | 90 | 202, _)
-        )
-        || (POWERFUL_NAMES.split(' ')).any(|start| name.starts_with(start))
+fn is_named_as(path: &DevicePath, starts: impl IntoIterator<Item = &'static str>) -> bool {
+    let name = path.as_str().strip_prefix("/dev/").unwrap_or_default();
+    starts.into_iter().any(|start| name.starts_with(start))
+}
+
+fn is_in_a_class(node: &Node) -> bool {
+    let DeviceNumber {
+        block,
+        major,
+        minor,
+    } = node.number;
+    let major = if Allow::of(node.number, true).is_dynamic() {
+        DYNAMIC
+    } else {
+        major
+    };
+    let mut classes = CLASSES
+        .iter()
+        .filter(|it| it.1 == major && it.2.is_none_or(|it| it == minor));
+    !block && node.number.major != DYNAMIC && classes.any(|it| is_named_as(&node.path, [it.0]))
+}
+
+/// Through its node on the bus, a guest drives the whole device, and the node loses it.
+fn sensitive_usb(node: &Node) -> Option<&Hardware> {
+    let is_on_bus = node.number.major == 189 && !node.number.block;
+    node.hardware
+        .as_ref()
+        .filter(|it| is_on_bus && it.is_disk_input_or_nic)
+}
+
+fn require_node(caller: &Caller, node: &Node, action: impl Display) -> Result<()> {
+    match sensitive_usb(node) {
+        _ if has_usb_grant(caller, node) => Ok(()),
+        Some(usb) => caller.require(
+            Need::Usb(&[&usb.id, &usb.address]),
+            format_args!("{action}, a disk, an input device or a NIC"),
+        ),
+        None if is_in_a_class(node) => caller.require(Need::Device(&node.path), action),
+        None => caller.require(Need::ExactDevice(&node.path), action),
+    }
+}
+
+/// Whether a wildcard, or the name of its folder, is enough for it.
+fn is_harmless(node: &Node) -> bool {
+    is_in_a_class(node) && sensitive_usb(node).is_none()
 }

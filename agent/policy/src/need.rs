@@ -140,7 +140,7 @@ impl Need<'_> {
             );
         }
         matches!(self, Self::ExactDevice(_))
-            .then_some("a wildcard never matches a disk, or another device that opens up the node")
+            .then_some("a wildcard never matches a disk, or any device outside the classes that are known to be harmless")
     }
 }
 

@@ -324,3 +324,27 @@ fn a_folder_above_a_raw_source_is_tested_again_at_read_back_and_by_doctor() {
     sb.add_lines("mp0: /srv,mp=/srv\nlxc.mount.entry: /srv/media m none bind,create=dir");
     sb.run("doctor 100").exits(2).prints("source_replaceable");
 }
+
+#[test]
+fn a_usb_disk_input_device_or_nic_needs_its_own_entry_also_within_its_bus() {
+    for (file, content) in [
+        ("bInterfaceClass", "08\n"),
+        ("bInterfaceClass", "03\n"),
+        ("net/enx0/mtu", "1500\n"),
+    ] {
+        let sb = Sandbox::builder()
+            .grant(["--device", "/dev/bus/usb/001/*"])
+            .start();
+        sb.add_usb_device("1-2", 3, "0781:5581", "Stick");
+        let adds = [
+            "device add 100 /dev/bus/usb/001/003 --dry-run",
+            "device add 100 /dev/bus/usb/001 --dry-run",
+        ];
+        adds.iter().for_each(|add| drop(sb.run(add).ok()));
+        sb.write(format!("/sys/bus/usb/devices/1-2/1-2:1.0/{file}"), content);
+        adds.iter()
+            .for_each(|add| drop(sb.run(add).fails("--add-usb 0781:5581")));
+        sb.allow("--add-usb 0781:5581");
+        adds.iter().for_each(|add| drop(sb.run(add).ok()));
+    }
+}

@@ -51,6 +51,7 @@ fn hardware_at(folder: &Path) -> Option<Hardware> {
     };
     Some(Hardware {
         bus,
+        is_disk_input_or_nic: bus == Bus::Usb && is_disk_input_or_nic(folder),
         address: folder.file_name()?.to_str()?.to_owned(),
         id: format!("{vendor}:{product}").replace("0x", ""),
         vendor: text("manufacturer"),
@@ -58,4 +59,37 @@ fn hardware_at(folder: &Path) -> Option<Hardware> {
         driver: link("driver"),
         iommu_group: link("iommu_group").and_then(|group| group.parse().ok()),
     })
+}
+
+fn is_disk_input_or_nic(device: &Path) -> bool {
+    let is_one = |folder: &Path, prefix: &str| {
+        let code =
+            |name| fs::read_to_string(folder.join(format!("{prefix}{name}"))).unwrap_or_default();
+        // HID, mass storage, CDC's Ethernet, EEM, NCM and MBIM, and RNDIS.
+        matches!(
+            (
+                code("Class").trim(),
+                code("SubClass").trim(),
+                code("Protocol").trim()
+            ),
+            ("03" | "08", ..)
+                | ("02", "06" | "0c" | "0d" | "0e", _)
+                | ("02", "02", "ff")
+                | ("e0", "01", "03")
+                | ("ef", "04", _)
+        )
+    };
+    // With a class of its maker's, only what the driver has made of it tells.
+    let has_driver = |folder: &Path| {
+        names_in(folder)
+            .iter()
+            .any(|it| it == "net" || it == "input" || it.starts_with("host"))
+    };
+    let interfaces = names_in(device)
+        .into_iter()
+        .filter(|name| name.contains(':'));
+    is_one(device, "bDevice")
+        || interfaces
+            .map(|it| device.join(it))
+            .any(|it| is_one(&it, "bInterface") || has_driver(&it))
 }

@@ -1,5 +1,6 @@
 mod arbitrary;
 mod binds;
+mod devices;
 mod grants;
 mod snippets;
 mod steps;
