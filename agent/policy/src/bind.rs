@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use pvehatch_model::container::{Delegation, NewFolder, SourceState};
 use pvehatch_model::error::{Error, Reason};
 use pvehatch_model::{Guest, Step, Unanswered};
-use pvehatch_pve::lxc::{Bind, RawMount};
+use pvehatch_pve::lxc::{Bind, RawMount, is_privileged};
 use pvehatch_pve::storage::{Content, Overlap};
 use pvehatch_pve::{GuestKind, HostPath, Vmid, VolumeId};
 
@@ -115,8 +115,7 @@ impl Judge<'_> {
         };
         match self.facts.guest(&owner)? {
             Some(guest)
-                if guest.kind() == GuestKind::Container
-                    && guest.config.main().flag("unprivileged") =>
+                if guest.kind() == GuestKind::Container && !is_privileged(guest.config.main()) =>
             {
                 Ok(())
             }

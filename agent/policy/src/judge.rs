@@ -7,6 +7,7 @@ use pvehatch_model::container::HelperJob;
 use pvehatch_model::error::{Error, Reason};
 use pvehatch_model::{Facts, Guest, PowerAction, Step, Unanswered};
 use pvehatch_pve::config::Section;
+use pvehatch_pve::lxc::is_privileged;
 use pvehatch_pve::qemu::{self, Medium, drives};
 use pvehatch_pve::{GuestKind, StorageId, Vmid, VolumeId};
 
@@ -40,6 +41,10 @@ impl<'a> Judge<'a> {
         for step in self.steps {
             let verdict = self.step(step);
             self.note("", verdict);
+        }
+        // Nor may the steps make it privileged.
+        for (vmid, (kind, settings)) in self.changed.clone() {
+            self.privileged(kind, vmid, &settings);
         }
     }
 
@@ -250,7 +255,7 @@ impl<'a> Judge<'a> {
 
     /// Root in a privileged container is root on the node, given almost any device or folder.
     fn privileged(&mut self, kind: GuestKind, vmid: Vmid, settings: &Section) {
-        if kind == GuestKind::Container && !settings.flag("unprivileged") {
+        if kind == GuestKind::Container && is_privileged(settings) {
             let action = format_args!("change {kind} {vmid}, which is privileged");
             self.note("", self.require(Need::Privileged, action));
         }

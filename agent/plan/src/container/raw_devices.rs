@@ -11,7 +11,7 @@ use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::Warning;
 use pvehatch_pve::DevicePath;
 use pvehatch_pve::config::RawLine;
-use pvehatch_pve::lxc::{Allow, RawDevice};
+use pvehatch_pve::lxc::{Allow, RawDevice, is_privileged};
 
 use super::draft::ContainerDraft;
 
@@ -102,7 +102,7 @@ pub(super) fn add(draft: &mut ContainerDraft, path: &DevicePath, found: &Found) 
         let is_folder = matches!(found, Found::Folder { .. });
         draft.add_line(RawDevice::new(path, is_folder).line);
     }
-    if draft.is_unprivileged() && found.nodes().iter().any(|it| it.mode & 0o006 != 0o006) {
+    if !is_privileged(&draft.after) && found.nodes().iter().any(|it| it.mode & 0o006 != 0o006) {
         let message = format!("{path} keeps its owner and mode, so the container may be shut out");
         let hint = "open it up with a udev rule on the node, or share its group with `idmap`";
         draft.warn(WarningCode::DevicePermissions.warning(message).hint(hint));

@@ -171,3 +171,39 @@ fn a_vm_is_given_no_file_that_the_agent_stored_for_another() {
         "reserved",
     );
 }
+
+#[test]
+fn privileged_is_judged_by_the_effective_map_before_and_after_the_steps() {
+    let (uids, gids) = ("lxc.idmap: u 0 100000 65536", "lxc.idmap: g 0 100000 65536");
+    for (config, is_privileged) in [
+        ("unprivileged: 1".to_owned(), false),
+        (format!("{uids}\n{gids}"), false),
+        (
+            "unprivileged: 1\nlxc.include: /usr/share/lxc/config/nesting.conf".to_owned(),
+            false,
+        ),
+        ("unprivileged: 0".to_owned(), true),
+        (
+            format!("unprivileged: 1\nlxc.idmap: u 0 0 65536\n{gids}"),
+            true,
+        ),
+        (
+            format!("unprivileged: 1\n{uids}\n{gids}\nlxc.idmap: g 65536 0 1"),
+            true,
+        ),
+        (format!("unprivileged: 1\n{uids}"), true),
+        ("unprivileged: 1\nlxc.idmap:".to_owned(), true),
+        (
+            "unprivileged: 1\nlxc.include: /etc/lxc/map.conf".to_owned(),
+            true,
+        ),
+    ] {
+        let mut world = World::new("", "");
+        world.guest(GuestKind::Container, 100, &config);
+        let refusals = world.refusals("", &[world.set(100, "cmode", "shell")]);
+        assert_eq!(refusals.contains("--privileged"), is_privileged, "{config}");
+    }
+    let mut world = World::new("", "");
+    world.guest(GuestKind::Container, 100, &format!("{uids}\n{gids}"));
+    world.refuses("", world.raw(&[uids, gids], &[]), "--privileged");
+}

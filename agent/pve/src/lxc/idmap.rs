@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use crate::config::RawLine;
+use crate::config::{RawLine, Section};
 
 /// Proxmox maps an unprivileged container's first 65,536 ids to those from here on.
 pub const FIRST_CONTAINER_ID: u32 = 100_000;
@@ -236,4 +236,28 @@ impl From<SharedId> for IdRange {
             count: 1,
         }
     }
+}
+
+/// Whether any id of a container is root's on the node, by the map that LXC will use: its own
+/// lines if it has any, and otherwise what `unprivileged` says. What cannot be told counts as so.
+pub fn is_privileged(settings: &Section) -> bool {
+    let is_foreign = |line: &RawLine| {
+        line.key() == "lxc.include"
+            && (!line.value().starts_with("/usr/share/lxc/") || line.value().contains(".."))
+    };
+    if settings.raw().iter().any(is_foreign) {
+        return true;
+    }
+    let lines = settings.raw().iter().filter(|line| IdRange::is_line(line));
+    // Proxmox does not count the key from before LXC 3.
+    let is_mapped = lines.clone().any(|line| line.key() == "lxc.idmap");
+    let Some(ranges) = lines.map(IdRange::parse).collect::<Option<Vec<_>>>() else {
+        return true;
+    };
+    let lacks = |kind| ranges.iter().all(|range| range.kind != kind);
+    ranges.iter().any(|range| range.host == 0)
+        || match is_mapped {
+            true => IdKind::BOTH.into_iter().any(lacks),
+            false => !settings.flag("unprivileged"),
+        }
 }

@@ -11,7 +11,9 @@ mod tests;
 pub use accounts::{Account, delegates, delegation};
 pub use device::{Device, DeviceSet, GpuVendor, UsbId};
 pub use entry::{Allow, Bind, DeviceNumber, RawDevice, RawMount};
-pub use idmap::{FIRST_CONTAINER_ID, IdKind, IdMap, IdRange, InvalidIdMap, SharedId};
+pub use idmap::{
+    FIRST_CONTAINER_ID, IdKind, IdMap, IdRange, InvalidIdMap, SharedId, is_privileged,
+};
 pub use mount::{BackupInclusion, Mount, MountKind, backup_inclusion, binds, is_mountable};
 
 use crate::config::{GuestConfig, RawLine};
