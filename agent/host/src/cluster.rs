@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_pve::cluster::{self, Members, VmList};
+use pvehatch_pve::tags::TagRules;
 use pvehatch_pve::{NodeName, Vmid};
 
 use super::Host;
@@ -25,6 +26,13 @@ impl Host {
         }
         let local = self.members()?.local;
         Ok(self.node.get_or_init(|| local))
+    }
+
+    pub fn tag_rules(&self) -> Result<TagRules> {
+        // While /etc/pve is away, no file would read as "no rules".
+        let text = self.read_text("/etc/pve/datacenter.cfg")?;
+        self.members()?;
+        Ok(TagRules::parse(&text.unwrap_or_default()))
     }
 
     pub fn pools(&self) -> Result<BTreeMap<String, BTreeSet<Vmid>>> {

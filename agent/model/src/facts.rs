@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use pvehatch_pve::config::Section;
 use pvehatch_pve::storage::{Area, StorageConfig};
+use pvehatch_pve::tags::TagRules;
 use pvehatch_pve::{DevicePath, HostPath, Vmid, VolumeId};
 
 use crate::container::BindSource;
@@ -70,6 +71,7 @@ facts! {
     references: References(()) -> Arc<References>;
     storage_areas: StorageAreas(()) -> Vec<Area>;
     approvals: Approvals(()) -> Approvals;
+    tag_rules: TagRules(()) -> TagRules;
     script: Script(VolumeId) -> Option<Script>;
     snippet: Snippet(VolumeId) -> Option<SnippetFile>;
     /// Each mention of this snippet in the whole cluster.

@@ -16,6 +16,7 @@ pub struct References {
     pub files: Vec<Use>,
     /// By [`Volume::identity`](pvehatch_pve::storage::Volume::identity).
     pub volumes: BTreeMap<PathBuf, BTreeSet<Vmid>>,
+    pub tags: BTreeMap<String, BTreeSet<Vmid>>,
     pub raw_sources: BTreeSet<HostPath>,
 }
 
@@ -28,6 +29,9 @@ impl References {
         storages: &StorageConfig,
     ) {
         let kind = config.kind();
+        for tag in pvehatch_pve::props::split_list(config.main().get("tags").unwrap_or_default()) {
+            self.tags.entry(tag.to_owned()).or_default().insert(vmid);
+        }
         for (_, section) in config.sections() {
             let mut files = in_free_text(section);
             let mut seeds = Vec::new();

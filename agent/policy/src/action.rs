@@ -68,6 +68,8 @@ impl Holding<'_> {
             (Resource::Usb(device), _) => format!("USB device {device}"),
             (Resource::Mapping(_, name), _) => format!("mapping {name}"),
             (Resource::Feature(name), _) => format!("the setting {name}"),
+            (Resource::Tag(tag), _) => format!("the tag {tag}"),
+            (Resource::Power, _) => format!("the setting {key}"),
             (Resource::Args(_), _) => "these args".to_owned(),
             (Resource::Ignition(_), _) => "an Ignition config".to_owned(),
             (Resource::Hookscript(volume), _) => format!("hookscript {volume}"),

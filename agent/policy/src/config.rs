@@ -10,7 +10,8 @@ use pvehatch_pve::keys::{Mention, Resource, mentions};
 use pvehatch_pve::lxc::{Bind, IdKind};
 use pvehatch_pve::qemu::PciAddress;
 use pvehatch_pve::storage::Overlap;
-use pvehatch_pve::{DevicePath, GuestKind, Vmid};
+use pvehatch_pve::tags::TagAccess;
+use pvehatch_pve::{DevicePath, GuestKind, Vmid, keys};
 
 use crate::judge::{Judge, Verdict};
 use crate::{Need, device};
@@ -73,9 +74,12 @@ impl Judge<'_> {
         let (old, new) = (read(old), read(new));
         let has = |all: &[Mention], one: &Mention| all.iter().any(|it| it.resource == one.resource);
 
-        // A snippet may move from one part of `cicustom` to another.
+        // A snippet may move from one part of `cicustom` to another, and a NIC's model may change.
         let stays = |all: &[Mention], one: &Mention| {
-            all.contains(one) || (matches!(one.resource, Resource::Snippet(_)) && has(all, one))
+            all.contains(one)
+                || ((matches!(one.resource, Resource::Snippet(_)) || key.starts_with("net"))
+                    && one.resource != Resource::Unlisted
+                    && has(all, one))
         };
         let gone = old.iter().filter(|it| !stays(&new, it));
         let gone = gone.filter(|it| is_separate(&it.resource) || !has(&new, it));
@@ -201,6 +205,8 @@ impl Judge<'_> {
             Resource::Usb(device) => self.require(Need::Usb(&[&device.to_string()]), action),
             Resource::Mapping(_, name) => self.require(Need::Mapping(name), action),
             Resource::Feature(name) => self.require(Need::Feature(name), action),
+            Resource::Tag(tag) => self.tag(tag, action),
+            Resource::Power => self.require(Need::Power, action),
             Resource::Args(text) => self.require(Need::Args(text), action),
             Resource::Ignition(owner) => self.own_file(*owner, holding),
             Resource::Hookscript(volume) => self.hookscript(volume, handling, action),
@@ -248,6 +254,26 @@ impl Judge<'_> {
         }
     }
 
+    /// Tags can decide what else applies to a guest, so the datacenter may keep some from users.
+    fn tag(&self, tag: &str, action: &str) -> Verdict {
+        let is_open = match self.facts.tag_rules(&())?.access(tag) {
+            TagAccess::Open => true,
+            TagAccess::IfInUse => {
+                let users = self.facts.references(&())?.tags.get(tag);
+                users
+                    .into_iter()
+                    .flatten()
+                    .any(|it| self.caller.allows(Need::Guest(*it)))
+            }
+            TagAccess::Restricted => false,
+        };
+        if is_open {
+            Ok(())
+        } else {
+            self.require(Need::Feature(keys::TAGS), action)
+        }
+    }
+
     /// The grant may name a function by its vendor, which only the look-up gives.
     fn pci(&self, address: PciAddress, action: &str) -> Verdict {
         let all = self.facts.pci_functions(&())?;
@@ -263,9 +289,9 @@ impl Judge<'_> {
 
 /// Whether it is one of several settings in a key, so that it needs nothing while it stays as it is.
 fn is_separate(resource: &Resource) -> bool {
-    use Resource::{Args, Feature, Ignition, Snippet, Unlisted};
+    use Resource::{Args, Feature, Ignition, Snippet, Tag, Unlisted};
     matches!(
         resource,
-        Args(_) | Feature(_) | Ignition(_) | Snippet(_) | Unlisted
+        Args(_) | Feature(_) | Ignition(_) | Snippet(_) | Tag(_) | Unlisted
     )
 }

@@ -8,8 +8,8 @@ use pvehatch_model::error::{Error, Reason};
 use pvehatch_model::{Facts, Guest, PowerAction, Step, Unanswered};
 use pvehatch_pve::config::Section;
 use pvehatch_pve::lxc::is_privileged;
-use pvehatch_pve::qemu::{self, Medium, drives};
-use pvehatch_pve::{GuestKind, StorageId, Vmid, VolumeId};
+use pvehatch_pve::qemu::{self, Drive, Medium, drives};
+use pvehatch_pve::{GuestKind, StorageId, Vmid, VolumeId, keys};
 
 use crate::{Caller, Denial, Need, Refusal};
 
@@ -289,8 +289,33 @@ impl<'a> Judge<'a> {
         self.require(Need::Guest(source), format_args!("clone guest {source}"))?;
         let settings = match self.facts.supposed.get(&source) {
             Some(supposed) => supposed,
-            None => self.guest(source)?.config.main(),
+            None => {
+                let config = &self.guest(source)?.config;
+                // A newer Proxmox would copy a key that the reader of configs has passed over.
+                let keys = config
+                    .rejected()
+                    .iter()
+                    .filter_map(|it| Some(it.text.split_once(": ")?.0));
+                for key in keys.filter(|key| {
+                    !key.contains(char::is_whitespace) && keys::find(GuestKind::Vm, key).is_none()
+                }) {
+                    self.inherited_value(vmid, key, "");
+                }
+                config.main()
+            }
         };
+        // It reads each of its source's volumes whole.
+        for (key, value) in settings.iter().filter(|(key, _)| qemu::holds_volume(key)) {
+            let drive = Drive::parse(key, value);
+            if let Some(id) = drive
+                .volume()
+                .filter(|it| drive.medium() == Medium::Volume && !qemu::is_new_volume(it))
+            {
+                let verdict =
+                    self.volume(&id, false, &format!("clone {id}, as {key} of VM {source}"));
+                self.note("create", verdict);
+            }
+        }
         let mut clone = qemu::cloned(settings, vmid, storage);
         clone.set("name", name);
         for (key, value) in clone.iter() {

@@ -15,6 +15,7 @@ pub mod props;
 pub mod qemu;
 pub mod resolv;
 pub mod storage;
+pub mod tags;
 pub mod version;
 
 pub use names::{

@@ -31,6 +31,7 @@ pub(super) fn look_up(call: &Call, staged: Option<&Staged>, question: Question, 
         Question::References(()) => drop(facts.references.insert((), call.references())),
         Question::StorageAreas(()) => drop(facts.storage_areas.insert((), host.storage_areas())),
         Question::Approvals(()) => drop(facts.approvals.insert((), host.approvals())),
+        Question::TagRules(()) => drop(facts.tag_rules.insert((), host.tag_rules())),
         Question::Script(id) => drop(facts.script.insert(id.clone(), script(host, &id, staged))),
         Question::Snippet(id) => drop(facts.snippet.insert(id.clone(), host.snippet(&id))),
         Question::SnippetUses(id) => drop(facts.snippet_uses.insert(

@@ -41,10 +41,10 @@ rules! {
     BindRoot: "bind-root", "bind_roots", Some("FOLDER"), "A folder that may be bind-mounted, with all beneath it";
     HostUid: "host-uid", "host_uids", Some("IDS"), "Host user ids that a container may be mapped to: 1000, or 1000-1999";
     HostGid: "host-gid", "host_gids", Some("IDS"), "Host group ids that a container may be mapped to";
-    Feature: "feature", "features", Some("NAME"), "A container feature (keyctl, fuse, mount=nfs), or affinity, hugepages or arch of a VM";
+    Feature: "feature", "features", Some("NAME"), "A container feature (keyctl, fuse, mount=nfs), or a VM's setting that no token may set (affinity, startup)";
     Pci: "pci", "pci_devices", Some("ID"), "A PCI device, by address (0000:00:02.0) or vendor and device (8086:46a6)";
     Usb: "usb", "usb_devices", Some("ID"), "A USB device, by vendor and product (1a86:7523) or port (1-2.3)";
-    Mapping: "mapping", "mappings", Some("NAME"), "A PCI, USB or directory mapping of the datacenter";
+    Mapping: "mapping", "mappings", Some("NAME"), "A PCI, USB or directory mapping of the datacenter, or a custom CPU model";
     Bridge: "bridge", "bridges", Some("GLOB"), "Bridges that a VM's NIC may join. A new client gets vmbr0 if none is named";
     DownloadHost: "download-host", "download_hosts", Some("GLOB"), "Hosts that the node may download from: cloud.debian.org, '*.example.org'";
     DownloadNetwork: "download-network", "download_networks", Some("CIDR"), "Private or local addresses that such a host may have: 192.0.2.0/24";

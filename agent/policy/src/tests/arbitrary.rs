@@ -51,18 +51,25 @@ fn setting() -> impl Strategy<Value = (u32, String, String, bool)> {
                 .filter_map(|it| it.names().last())
                 .chain(["unheard-of"]),
         );
-        prop::collection::vec((select(names), select(VALUES)), 1..3).prop_map(move |properties| {
-            let value = match rows {
-                [] => properties[0].1.to_owned(),
-                _ => Vec::from_iter(
-                    properties
-                        .iter()
-                        .map(|(name, value)| format!("{name}={value}")),
-                )
-                .join(","),
-            };
-            (vmid, key.clone(), value, is_free(row, &properties))
-        })
+        prop::collection::vec((select(names), select(VALUES)), 1..3).prop_map(
+            move |mut properties| {
+                // Of CPU models, only the datacenter's own need anything.
+                properties
+                    .iter_mut()
+                    .filter(|it| it.0 == "cputype")
+                    .for_each(|it| it.1 = "custom-a");
+                let value = match rows {
+                    [] => properties[0].1.to_owned(),
+                    _ => Vec::from_iter(
+                        properties
+                            .iter()
+                            .map(|(name, value)| format!("{name}={value}")),
+                    )
+                    .join(","),
+                };
+                (vmid, key.clone(), value, is_free(row, &properties))
+            },
+        )
     })
 }
 

@@ -2,6 +2,7 @@ mod arbitrary;
 mod binds;
 mod devices;
 mod grants;
+mod proxmox;
 mod snippets;
 mod steps;
 mod volumes;
@@ -12,6 +13,7 @@ use pvehatch_model::{Facts, Guest, Question, References, Step};
 use pvehatch_pve::config::GuestConfig;
 use pvehatch_pve::lxc::DeviceNumber;
 use pvehatch_pve::storage::StorageConfig;
+use pvehatch_pve::tags::TagRules;
 use pvehatch_pve::{GuestKind, Vmid};
 
 use crate::grant::Grant;
@@ -168,6 +170,11 @@ impl World {
                     .insert((), Ok(StorageConfig::parse(STORAGES).areas())),
             ),
             Question::Approvals(()) => drop(facts.approvals.insert((), Ok(Default::default()))),
+            Question::TagRules(()) => drop(
+                facts
+                    .tag_rules
+                    .insert((), Ok(TagRules::parse("user-tag-access: user-allow=none"))),
+            ),
             Question::Script(id) => drop(facts.script.insert(id, Ok(None))),
             Question::Snippet(id) => drop(facts.snippet.insert(id, Ok(None))),
             Question::SnippetUses(id) => {

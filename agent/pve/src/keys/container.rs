@@ -10,8 +10,9 @@ use super::{Row, row};
 pub(super) const KEYS: &[Row] = &[
     row("arch cmode console debug nameserver ostype searchdomain template timezone tty",
                            Nothing,              Open,   Restart,          May),
-    row("cores cpulimit cpuunits hostname memory onboot protection startup swap tags",
+    row("cores cpulimit cpuunits hostname memory onboot protection startup swap",
                            Nothing,              Open,   Now,              May),
+    row("tags",            Tags,                 Open,   Now,              May),
     row("description",     Nothing,              Hidden, Now,              May),
     row("entrypoint env",  Nothing,              Hidden, Restart,          May),
     row("features",        Properties(FEATURES), Open,   Restart,          May),

@@ -55,6 +55,15 @@ pub enum KeyNeed {
     Args,
     Hookscript,
     Snippet,
+    Power,
+    /// Nothing, unless datacenter.cfg keeps the tag from users: then `--feature tags`.
+    Tags,
+    /// Nothing, unless it is one of the datacenter's custom models: then `--mapping`.
+    CpuModel,
+    /// Nothing beside a bridge. Without one, QEMU's own NAT lets the guest reach the node's loopback.
+    NicModel,
+    /// Nothing, unless it is the node's hardware generator: then that device.
+    Entropy,
 }
 
 /// Whether a value may hold a password or a token, as all free text may.
@@ -142,11 +151,19 @@ pub fn is_secret(kind: GuestKind, key: &str) -> bool {
     find(kind, key).is_none_or(|row| row.secret == Secret::Hidden)
 }
 
+/// The feature that allows the tags which the datacenter keeps from users.
+pub const TAGS: &str = "tags";
+/// The feature that allows a NIC without a bridge.
+const USER_NETWORK: &str = "user-network";
+
 /// What `--feature` can name, in order.
 pub fn features() -> Vec<&'static str> {
     let keys = container::KEYS.iter().chain(vm::KEYS);
     let all = keys.flat_map(|row| row.properties().iter().chain([row]));
     let features = all.filter(|row| matches!(row.need, KeyNeed::Feature | KeyNeed::FileSystems));
-    let names: std::collections::BTreeSet<_> = features.flat_map(Row::names).collect();
+    let names: std::collections::BTreeSet<_> = features
+        .flat_map(Row::names)
+        .chain([TAGS, USER_NETWORK])
+        .collect();
     names.into_iter().collect()
 }

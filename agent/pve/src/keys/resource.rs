@@ -20,7 +20,7 @@ pub enum Resource {
     Import(VolumeId),
     /// A device of the node as a VM's disk.
     Disk(DevicePath),
-    /// A device of the node as a VM's serial or parallel port.
+    /// A device of the node as a VM's serial port, parallel port or source of entropy.
     Port(DevicePath),
     /// A device in a container.
     Device(DevicePath),
@@ -29,9 +29,12 @@ pub enum Resource {
     Bridge(String),
     Pci(PciAddress),
     Usb(UsbDevice),
-    /// With its kind: `pci`, `usb` or `dir`.
+    /// With its kind: `pci`, `usb`, `dir` or `cpu`.
     Mapping(&'static str, String),
     Feature(String),
+    Tag(String),
+    /// Keeping a VM from running.
+    Power,
     Args(String),
     /// A config in the agent's own folder, with the VM that it was stored for.
     Ignition(Vmid),
@@ -90,7 +93,7 @@ fn of_part(row: &Row, name: &str, text: &str, whole: &str) -> Vec<Mention> {
     let resources = resources(row.need, name, text, whole).unwrap_or(vec![Resource::OwnersOnly]);
     // Each item of a list stands by itself, so one that stays is not taken for changed.
     let text = match row.need {
-        KeyNeed::FileSystems | KeyNeed::Args => "",
+        KeyNeed::FileSystems | KeyNeed::Args | KeyNeed::Tags | KeyNeed::NicModel => "",
         _ => text,
     };
     let mention = |resource| mention(name, text, resource, row.token);
@@ -158,6 +161,26 @@ fn resources(need: KeyNeed, name: &str, text: &str, whole: &str) -> Option<Vec<R
                     .collect(),
             );
         }
+        KeyNeed::Power => Resource::Power,
+        KeyNeed::Tags => {
+            return Some(
+                split_list(text)
+                    .map(|it| Resource::Tag(it.to_owned()))
+                    .collect(),
+            );
+        }
+        KeyNeed::CpuModel => match text.strip_prefix("custom-") {
+            Some(model) => Resource::Mapping("cpu", model.to_owned()),
+            None => return Some(Vec::new()),
+        },
+        KeyNeed::NicModel if props::split(whole).any(|(name, _)| name == Some("bridge")) => {
+            return Some(Vec::new());
+        }
+        KeyNeed::NicModel => Resource::Feature(super::USER_NETWORK.to_owned()),
+        KeyNeed::Entropy if matches!(text, "/dev/urandom" | "/dev/random") => {
+            return Some(Vec::new());
+        }
+        KeyNeed::Entropy => Resource::Port(text.parse().ok()?),
         KeyNeed::Hookscript => Resource::Hookscript(text.parse().ok()?),
         KeyNeed::Snippet => Resource::Snippet(text.parse().ok()?),
     };

@@ -8,11 +8,11 @@ use super::{Row, row};
 
 #[rustfmt::skip]
 pub(super) const KEYS: &[Row] = &[
-    row("acpi agent allow-ksm audioN autostart bios boot bootdisk cores cpu freeze hotplug keyboard
-         kvm localtime machine numa numaN ostype reboot rngN scsihw smp sockets startdate tdf
-         template vga watchdog",   Nothing,              Open,   Restart,         May),
-    row("cpulimit cpuunits migrate_downtime migrate_speed name onboot protection shares tags
-         vmstatestorage",          Nothing,              Open,   Now,             May),
+    row("acpi agent allow-ksm audioN autostart bios boot bootdisk cores hotplug keyboard kvm
+         localtime machine numa numaN ostype reboot scsihw smp sockets startdate tdf template vga
+         watchdog",                Nothing,              Open,   Restart,         May),
+    row("cpulimit cpuunits migrate_downtime migrate_speed name onboot protection shares",
+                                   Nothing,              Open,   Now,             May),
     row("citype ciupgrade ciuser ipconfigN nameserver searchdomain sshkeys",
                                    Nothing,              Open,   Now,             May),
     row("cipassword description",  Nothing,              Hidden, Now,             May),
@@ -21,9 +21,13 @@ pub(super) const KEYS: &[Row] = &[
     row("memory",                  Nothing,              Open,   With("memory"),  May),
     row("vcpus",                   Nothing,              Open,   With("cpu"),     May),
     row("tablet",                  Nothing,              Open,   With("usb"),     May),
-    row("startup",                 Nothing,              Open,   Now,             Admin),
-    row("amd-sev intel-tdx keephugepages meta spice_enhancements vmgenid",
-                                   Nothing,              Open,   Restart,         Never),
+    // Proxmox writes both by itself, and gives a clone a new vmgenid.
+    row("meta vmgenid",            Nothing,              Open,   Restart,         Never),
+    row("tags",                    Tags,                 Open,   Now,             May),
+    row("freeze",                  Power,                Open,   Restart,         May),
+    row("vmstatestorage",          Storage,              Open,   Now,             May),
+    row("cpu",                     Properties(CPU),      Open,   Restart,         May),
+    row("rngN",                    Properties(RNG),      Open,   Restart,         May),
     row("ideN sataN scsiN virtioN", Properties(DRIVE),   Open,   Media,           May),
     row("efidiskN tpmstateN",      Properties(DRIVE),    Open,   Restart,         May),
     row("netN",                    Properties(NIC),      Open,   With("network"), May),
@@ -33,7 +37,9 @@ pub(super) const KEYS: &[Row] = &[
     row("cicustom",                Properties(CICUSTOM), Open,   Now,             May),
     row("serialN",                 Port,                 Open,   Restart,         NoPaths),
     row("parallelN",               Port,                 Open,   Restart,         Never),
-    row("affinity arch hugepages", Feature,              Open,   Restart,         Never),
+    row("startup",                 Feature,              Open,   Now,             Admin),
+    row("affinity amd-sev arch hugepages intel-tdx keephugepages spice_enhancements",
+                                   Feature,              Open,   Restart,         Never),
     row("args",                    Args,                 Hidden, Restart,         Never),
     row("hookscript",              Hookscript,           Open,   Now,             Never),
     // Deleting an unused volume destroys it.
@@ -59,20 +65,20 @@ const DRIVE: &[Row] = &[
 
 #[rustfmt::skip]
 const NIC: &[Row] = &[
-    row("model firewall host-tunnel link_down macaddr mtu queues rate tag trunks",
-                  Nothing, Open, AsKey, May),
-    // A model with the MAC address as its value.
-    row("e1000 e1000-82540em e1000-82544gc e1000-82545em e1000e i82551 i82557b i82559er ne2k_isa
-         ne2k_pci pcnet rtl8139 virtio vmxnet3",
-                  Nothing, Open, AsKey, May),
-    row("bridge", Bridge,  Open, AsKey, May),
+    // A model can also be the name of a property, with the MAC address as its value.
+    row("model e1000 e1000-82540em e1000-82544gc e1000-82545em e1000e i82551 i82557b i82559er
+         ne2k_isa ne2k_pci pcnet rtl8139 virtio vmxnet3",
+                  NicModel, Open, AsKey, May),
+    row("firewall host-tunnel link_down macaddr mtu queues rate tag trunks",
+                  Nothing,  Open, AsKey, May),
+    row("bridge", Bridge,   Open, AsKey, May),
 ];
 
 #[rustfmt::skip]
 const PCI: &[Row] = &[
     row("host",    Pci,            Open, AsKey, Never),
     row("mapping", Mapping("pci"), Open, AsKey, May),
-    row("romfile", Nothing,        Open, AsKey, Never),
+    row("romfile", Feature,        Open, AsKey, Never),
     row("device-id driver legacy-igd mdev pcie rombar sub-device-id sub-vendor-id vendor-id x-vga",
                    Nothing,        Open, AsKey, May),
 ];
@@ -91,3 +97,16 @@ const VIRTIOFS: &[Row] = &[
 ];
 
 const CICUSTOM: &[Row] = &[row("meta network user vendor", Snippet, Open, AsKey, May)];
+
+#[rustfmt::skip]
+const CPU: &[Row] = &[
+    row("cputype", CpuModel, Open, AsKey, May),
+    row("flags guest-phys-bits hidden hv-vendor-id level phys-bits reported-model",
+                   Nothing,  Open, AsKey, May),
+];
+
+#[rustfmt::skip]
+const RNG: &[Row] = &[
+    row("source",           Entropy, Open, AsKey, May),
+    row("max_bytes period", Nothing, Open, AsKey, May),
+];

@@ -154,7 +154,7 @@ fn check_one(
             }
             return pci_warnings(wanted, &functions, named);
         }
-        Resource::Mapping(kind, name) if !host.has_mapping(kind, name)? => {
+        Resource::Mapping(kind, name) if *kind != "cpu" && !host.has_mapping(kind, name)? => {
             let message = format!("the datacenter has no {kind} mapping {name}");
             warning = Some(
                 WarningCode::MappingMissing
