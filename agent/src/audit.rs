@@ -4,6 +4,7 @@
 
 use pvehatch_proto::ShortName;
 use pvehatch_proto::v1::{self, Change, ErrorReason, Report};
+use pvehatch_pve::Vmid;
 
 /// Who does something, and through which call.
 #[derive(Debug, Clone)]
@@ -47,6 +48,23 @@ impl Actor {
     /// Records a change to something that is no guest or volume, such as "client terraform".
     pub fn record_change(&self, subject: &str, change: &Change) {
         self.record(subject, None, change, "changed");
+    }
+
+    /// Records that a caller's password was compared with a guest's, since a plan can test a guess.
+    pub fn record_comparison(&self, vmid: Vmid, key: &str) {
+        let Self { client, call, peer } = self;
+        let (guest, subject) = (vmid.get(), format!("vm {vmid}"));
+        tracing::info!(
+            audit = 1,
+            client,
+            call,
+            peer,
+            guest,
+            subject,
+            key,
+            result = "compared",
+            "{client}: {subject}: {key} (compared)"
+        );
     }
 
     /// Records a call that was refused, or that failed.

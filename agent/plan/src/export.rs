@@ -5,11 +5,11 @@ use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::Warning;
 use pvehatch_pve::config::Section;
 use pvehatch_pve::fields::{Group, Setting};
+use pvehatch_pve::keys;
 use pvehatch_pve::qemu::ignition::{self, Args};
 
 use crate::draft::path;
 use crate::fields::GuestMessage;
-use crate::report::holds_inline_data;
 
 pub(crate) struct Export<'a, M> {
     pub settings: &'a Section,
@@ -62,7 +62,7 @@ impl<'a, M: GuestMessage> Export<'a, M> {
             }
             _ => value,
         };
-        if setting.key() == "cipassword" || (setting.key() == "args" && holds_inline_data(&value)) {
+        if keys::is_secret(M::KIND, setting.key(), &value) {
             self.leave_out(
                 &setting.path(),
                 WarningCode::SecretLeftOut,

@@ -1,6 +1,7 @@
 //! The plain fields of the API's guest messages, as text, for reading a manifest and for writing one.
 
 use pvehatch_proto::v1;
+use pvehatch_pve::GuestKind;
 use pvehatch_pve::fields::Group;
 use pvehatch_pve::props::{parse_bool, split_list};
 
@@ -136,11 +137,15 @@ pub fn named(vm: &v1::Vm) -> Vec<(Group, String)> {
 
 /// The message of one kind of guest.
 pub trait GuestMessage: Default {
+    const KIND: GuestKind;
+
     /// The part for a config key, which is added if the message lacks it.
     fn part(&mut self, group: Group, key: &str) -> &mut dyn Part;
 }
 
 impl GuestMessage for v1::Container {
+    const KIND: GuestKind = GuestKind::Container;
+
     fn part(&mut self, group: Group, _: &str) -> &mut dyn Part {
         match group {
             Group::Features => self.features.get_or_insert_default(),
@@ -150,6 +155,8 @@ impl GuestMessage for v1::Container {
 }
 
 impl GuestMessage for v1::Vm {
+    const KIND: GuestKind = GuestKind::Vm;
+
     fn part(&mut self, group: Group, key: &str) -> &mut dyn Part {
         let key = key.to_owned();
         match group {

@@ -3,10 +3,10 @@
 use pvehatch_model::container::{Delegation, HelperJob, NewFolder};
 use pvehatch_model::{Guest, Step};
 use pvehatch_proto::v1::{Change, Report};
-use pvehatch_pve::args;
 use pvehatch_pve::config::RawLine;
 use pvehatch_pve::fields::decode_ssh_keys;
 use pvehatch_pve::lxc::delegation;
+use pvehatch_pve::{GuestKind, keys};
 
 use crate::{Origins, guest_report};
 
@@ -45,12 +45,13 @@ pub fn report_of_steps(guest: &Guest, steps: &[Step], origins: &Origins) -> Repo
             ),
             Step::SetConfig { changes, .. } => {
                 for (key, (before, after)) in changes {
-                    let show = |value: &Option<String>| Some(shown(key, value.as_ref()?));
+                    let show =
+                        |value: &Option<String>| Some(shown(guest.kind(), key, value.as_ref()?));
                     add(key, key, show(before), show(after));
                 }
             }
             Step::EditRaw { edit, .. } => {
-                let show = |line: &RawLine| Some(shown(line.key(), line.value()));
+                let show = |line: &RawLine| Some(shown(guest.kind(), line.key(), line.value()));
                 for line in &edit.removed {
                     add(&line.to_string(), line.key(), show(line), None);
                 }
@@ -64,10 +65,8 @@ pub fn report_of_steps(guest: &Guest, steps: &[Step], origins: &Origins) -> Repo
     report
 }
 
-pub(crate) fn shown(key: &str, value: &str) -> String {
+pub(crate) fn shown(kind: GuestKind, key: &str, value: &str) -> String {
     match key {
-        "cipassword" => "(hidden)".to_owned(),
-        "description" => format!("{value:?}"),
         "sshkeys" => {
             let keys = decode_ssh_keys(value);
             let labels = keys.lines().filter_map(|line| {
@@ -77,15 +76,6 @@ pub(crate) fn shown(key: &str, value: &str) -> String {
             });
             format!("keys of {}", Vec::from_iter(labels).join(", "))
         }
-        "args" if holds_inline_data(value) => "(hidden: they hold an inline config)".to_owned(),
-        _ => value.to_owned(),
-    }
-}
-
-/// Ignition configs are commonly pasted into `args`, with their secrets.
-pub(crate) fn holds_inline_data(line: &str) -> bool {
-    match args::fw_cfgs(line) {
-        Ok(options) => options.iter().any(|option| option.file.is_none()),
-        Err(_) => line.contains("-fw_cfg"),
+        _ => keys::masked(kind, key, value).to_owned(),
     }
 }

@@ -12,6 +12,7 @@ use pvehatch_pve::{StorageId, Vmid, VolumeId};
 
 use super::Need;
 use super::grant::{Entry, Grant, Rule};
+use super::need::hash_of;
 
 /// A refusal lists no more of what the grant does allow.
 const MOST_LISTED: usize = 8;
@@ -112,6 +113,25 @@ impl Caller {
 
     /// `action` completes "may not …", as in "pass /dev/kvm into container 142".
     pub fn require(&self, need: Need, action: impl Display) -> Result<()> {
+        self.require_as(need, need.remedy(), action)
+    }
+
+    /// [`require`](Self::require) for approved text that the caller did not send, and may not learn.
+    pub(super) fn require_unseen(
+        &self,
+        need: Need,
+        text: &str,
+        action: impl Display,
+    ) -> Result<()> {
+        self.require_as(need, (need.remedy().0, Some(hash_of(text))), action)
+    }
+
+    fn require_as(
+        &self,
+        need: Need,
+        (rule, value): (Rule, Option<String>),
+        action: impl Display,
+    ) -> Result<()> {
         if self.allows(need) {
             return Ok(());
         }
@@ -121,7 +141,7 @@ impl Caller {
                 "a guest that is mapped to id 0 would be root on the node",
             ));
         }
-        let (rule, value) = need.remedy();
+
         let mut hints = vec![self.allowed(rule)];
         hints.extend(need.why_exact().map(str::to_owned));
         let mut fix = String::new();

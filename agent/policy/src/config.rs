@@ -207,7 +207,13 @@ impl Judge<'_> {
             Resource::Feature(name) => self.require(Need::Feature(name), action),
             Resource::Tag(tag) => self.tag(tag, action),
             Resource::Power => self.require(Need::Power, action),
-            Resource::Args(text) => self.require(Need::Args(text), action),
+            // An inline config is a secret even to a log that the caller's output goes to.
+            Resource::Args(text) if handling == Handling::Give && !text.contains("fw_cfg") => {
+                self.require(Need::Args(text), action)
+            }
+            Resource::Args(text) => {
+                Ok(self.caller.require_unseen(Need::Args(text), text, action)?)
+            }
             Resource::Ignition(owner) => self.own_file(*owner, holding),
             Resource::Hookscript(volume) => self.hookscript(volume, handling, action),
             Resource::Snippet(volume) => self.seed_snippet(volume, holding),

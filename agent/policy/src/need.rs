@@ -144,6 +144,6 @@ impl Need<'_> {
     }
 }
 
-fn hash_of(text: &str) -> String {
+pub(super) fn hash_of(text: &str) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(text)))
 }

@@ -48,22 +48,36 @@ impl Judge<'_> {
                     self.added_line(&lines, line)
                 }
             };
-            let verdict = covered.unwrap_or_else(|| self.approved_line(vmid, line, handling));
+            let verdict = covered.unwrap_or_else(|| {
+                self.approved_line(vmid, line, handling, verbatim.contains(line))
+            });
             self.note(&line.to_string(), verdict);
         }
     }
 
-    pub fn approved_line(&self, vmid: Vmid, line: &RawLine, handling: Handling) -> Verdict {
+    fn approved_line(
+        &self,
+        vmid: Vmid,
+        line: &RawLine,
+        handling: Handling,
+        is_sent: bool,
+    ) -> Verdict {
+        let (text, shown) = (line.to_string(), line.masked());
         let action = match handling == Handling::Take {
-            true => format!("remove `{line}` from container {vmid}"),
-            false => format!("add `{line}` to container {vmid}"),
+            true => format!("remove `{shown}` from container {vmid}"),
+            false => format!("add `{shown}` to container {vmid}"),
         };
         // LXC also reads 0x0, and takes an empty value to mean no map at all.
         if IdRange::is_line(line) && IdRange::parse(line).is_none_or(|range| range.host == 0) {
             let why = "a guest that is mapped to id 0 would be root on the node";
             return Err(self.caller.forbid(action, why).into());
         }
-        self.require(Need::LxcLine(&line.to_string()), action)
+        match is_sent || !line.is_secret() {
+            true => self.require(Need::LxcLine(&text), action),
+            false => Ok(self
+                .caller
+                .require_unseen(Need::LxcLine(&text), &text, action)?),
+        }
     }
 
     /// A line of Proxmox's usual map, with some ids shared, needs each of those ids.

@@ -15,7 +15,7 @@ pub fn describe(call: &Call, vmid: Vmid) -> Result<GuestDescription> {
     };
     let setting = |(key, value): (&str, &str)| GuestSetting {
         key: key.to_owned(),
-        value: (!keys::is_secret(guest.kind(), key)).then(|| value.to_owned()),
+        value: (!keys::is_secret(guest.kind(), key, value)).then(|| value.to_owned()),
     };
     Ok(GuestDescription {
         vmid: vmid.get(),

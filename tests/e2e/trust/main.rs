@@ -9,6 +9,7 @@ mod grpcurl;
 mod invites;
 mod limits;
 mod rotation;
+mod secrets;
 mod stored;
 mod wire;
 

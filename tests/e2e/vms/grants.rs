@@ -59,8 +59,8 @@ fn what_a_change_replaces_or_removes_must_be_granted_too() {
         scsi1: tank:vm-200-disk-0,size=1G\nscsi2: /srv/disk.raw";
     prepend(&sb, 200, owners);
     for (settings, cause) in [
-        ("args: -S", "--add-args=-no-reboot"),
-        ("delete: [args]", "--add-args=-no-reboot"),
+        ("args: -S", "--add-args sha256:"),
+        ("delete: [args]", "--add-args sha256:"),
         ("delete: [hostpci0]", "--add-pci"),
         ("nics: { net1: { bridge: vmbr0 } }", "--add-bridge vmbr9"),
         ("delete: [scsi1]", "--add-storage tank"),

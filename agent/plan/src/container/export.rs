@@ -196,6 +196,11 @@ impl Export<'_, v1::Container> {
                 continue;
             }
             match line.to_string() {
+                _ if line.is_secret() => self.leave_out(
+                    &["lxc", line.key()],
+                    WarningCode::SecretLeftOut,
+                    "it may hold a secret",
+                ),
                 text if text.parse::<RawLine>().is_ok() => self.message.lxc.push(text),
                 _ => self.cannot_hold(guest, format_args!("a line {}", line.key())),
             }
@@ -203,8 +208,9 @@ impl Export<'_, v1::Container> {
         }
         if let Some((section, line)) = stranded_raw_lines(&guest.config).first() {
             let message = format!(
-                "{} has raw lines only under [{section}], where they have no effect: {line}",
-                guest
+                "{} has raw lines only under [{section}], where they have no effect: {}",
+                guest,
+                line.masked()
             );
             self.warnings
                 .push(WarningCode::StrandedRawLines.warning(message));

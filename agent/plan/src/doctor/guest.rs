@@ -4,7 +4,7 @@ use pvehatch_model::container::BindSource;
 use pvehatch_proto::v1::{
     CloudInitStatus, CloudInitVerdict, Diagnosis, DiagnosisCode as Code, Warning,
 };
-use pvehatch_pve::config::{GuestConfig, Section};
+use pvehatch_pve::config::{GuestConfig, RawLine, Section};
 use pvehatch_pve::lxc::{self, Mount, MountKind};
 use pvehatch_pve::qemu::Entry;
 use pvehatch_pve::{GuestKind, HostPath, Vmid, args};
@@ -66,11 +66,11 @@ fn volumes_left_out(vmid: Vmid, config: &Section) -> impl Iterator<Item = Diagno
 
 fn stranded_lines(vmid: Vmid, config: &GuestConfig) -> Vec<Diagnosis> {
     let lines = lxc::stranded_raw_lines(config);
-    let diagnose = |group: &[(&str, &_)]| {
+    let diagnose = |group: &[(&str, &RawLine)]| {
         let &(section, _) = group.first()?;
         let lines: Vec<_> = group
             .iter()
-            .map(|(_, line)| format!("\"{line}\""))
+            .map(|(_, line)| format!("\"{}\"", line.masked()))
             .collect();
         let message = format!(
             "these lines stand under [{section}], where they have no effect: {}",

@@ -69,7 +69,7 @@ pub fn changes(
             _ if after.is_some_and(is_seed) => vec!["cloud_init"],
             _ => field_of(key),
         };
-        let show = |value| shown(key, value);
+        let show = |value| shown(draft.kind, key, value);
         changes.push(line(key, &field, before.map(show), after.map(show)));
     }
     for step in steps {

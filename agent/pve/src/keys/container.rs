@@ -26,8 +26,11 @@ pub(super) const KEYS: &[Row] = &[
     row("parent snapstate snaptime unprivileged",
                            Owner,                Open,   Restart,          Never),
     // Raw lines are no settings: policy judges each by what it does.
-    row("lxc.cgroup.devices.allow lxc.cgroup2.devices.allow lxc.idmap",
+    row("lxc.cgroup.devices.allow lxc.cgroup2.devices.allow lxc.idmap lxc.apparmor.profile
+         lxc.apparmor.allow_incomplete lxc.apparmor.allow_nesting lxc.autodev lxc.cap.drop
+         lxc.cap.keep lxc.cgroup.devices.deny lxc.cgroup2.devices.deny lxc.mount.auto",
                            Owner,                Open,   Restart,          Never),
+    row("lxc.mount.entry", Owner,           UnlessPlain, Restart,          Never),
 ];
 
 #[rustfmt::skip]

@@ -9,6 +9,9 @@ mod vm;
 
 pub use resource::{Mention, Resource, mentions};
 
+use crate::config::RawLine;
+use crate::lxc::Bind;
+use crate::qemu::ignition::Args;
 use crate::{GuestKind, Slot};
 
 /// One or more keys, or properties of a key, that are alike in all four respects.
@@ -71,6 +74,8 @@ pub enum KeyNeed {
 pub enum Secret {
     Open,
     Hidden,
+    /// Unless it is of a form that holds only paths, as the agent itself writes.
+    UnlessPlain,
 }
 
 /// Whether a change reaches a running guest, or waits for a restart.
@@ -147,8 +152,38 @@ impl Row {
     }
 }
 
-pub fn is_secret(kind: GuestKind, key: &str) -> bool {
-    find(kind, key).is_none_or(|row| row.secret == Secret::Hidden)
+/// The one rule for every output. `key` may be a raw line's.
+pub fn is_secret(kind: GuestKind, key: &str, value: &str) -> bool {
+    match find(kind, key).map_or(Secret::Hidden, |row| row.secret) {
+        Secret::Open => false,
+        Secret::Hidden => true,
+        Secret::UnlessPlain if key == "args" => Args::parse(Some(value)).rest.is_some(),
+        Secret::UnlessPlain => Bind::parse(&RawLine::trusted(key, value)).is_none(),
+    }
+}
+
+/// A value as any output may show it.
+pub fn masked<'a>(kind: GuestKind, key: &str, value: &'a str) -> &'a str {
+    if is_secret(kind, key, value) {
+        "(hidden)"
+    } else {
+        value
+    }
+}
+
+impl RawLine {
+    pub fn is_secret(&self) -> bool {
+        is_secret(GuestKind::Container, self.key(), self.value())
+    }
+
+    /// The line as any output may show it.
+    pub fn masked(&self) -> String {
+        Self::trusted(
+            self.key(),
+            masked(GuestKind::Container, self.key(), self.value()),
+        )
+        .to_string()
+    }
 }
 
 /// The feature that allows the tags which the datacenter keeps from users.

@@ -51,7 +51,7 @@ fn what_the_table_lacks_is_the_owners_and_is_secret() {
             panic!("{key}");
         };
         assert_eq!(found.resource, Resource::OwnersOnly, "{key}");
-        assert!(is_secret(GuestKind::Vm, key));
+        assert!(is_secret(GuestKind::Vm, key, "1"));
     }
 }
 

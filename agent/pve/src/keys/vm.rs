@@ -40,7 +40,7 @@ pub(super) const KEYS: &[Row] = &[
     row("startup",                 Feature,              Open,   Now,             Admin),
     row("affinity amd-sev arch hugepages intel-tdx keephugepages spice_enhancements",
                                    Feature,              Open,   Restart,         Never),
-    row("args",                    Args,                 Hidden, Restart,         Never),
+    row("args",                    Args,            UnlessPlain, Restart,         Never),
     row("hookscript",              Hookscript,           Open,   Now,             Never),
     // Deleting an unused volume destroys it.
     row("unusedN",                 Owner,                Open,   Now,             May),

@@ -92,6 +92,18 @@ impl Job for VmJob<'_> {
         let ahead = Some(self.manifest).filter(|_| !call.caller.is_changing());
         let wanted = self.wanted(call);
         let guest = wanted.guest()?;
+        let stored = guest.as_ref().and_then(|it| {
+            it.config
+                .pending()
+                .get("cipassword")
+                .or(it.config.main().get("cipassword"))
+        });
+        // A clone to be made is compared with what it inherits.
+        let is_compared =
+            stored.is_some() || (guest.is_none() && self.spec.clone_source().is_some());
+        if ahead.is_some() && is_compared && self.spec.value("cipassword").is_some() {
+            call.actor.record_comparison(self.vmid, "cipassword");
+        }
         let VmPlan {
             plan,
             inherited,
