@@ -58,7 +58,14 @@ impl Host {
         kind: GuestKind,
         vmid: Vmid,
     ) -> Result<Option<GuestConfig>> {
-        let bytes = self.read_settled(Self::config_path(node, kind, vmid))?;
+        // The guest may be outside the caller's grant, so only the journal names it.
+        let bytes = self
+            .read_settled(Self::config_path(node, kind, vmid))
+            .map_err(|error| {
+                tracing::warn!("{error}");
+                Error::new(error.reason(), "cannot read a guest's config")
+                    .hint("the agent's journal says which, and why")
+            })?;
         Ok(bytes.map(|bytes| GuestConfig::parse(kind, &bytes)))
     }
 

@@ -1,9 +1,9 @@
 //! Who may use a snippet. Its content reaches guests as root, and a script reaches the node.
 
-use pvehatch_model::Step;
 use pvehatch_model::cloudinit::Hold;
 use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_model::snippet::{RESERVED_PREFIX, Role, Use, file_name};
+use pvehatch_model::{Step, Unanswered};
 use pvehatch_pve::qemu::ignition;
 use pvehatch_pve::{Vmid, VolumeId};
 
@@ -94,7 +94,32 @@ impl Judge<'_> {
 
     pub fn hookscript(&self, volume: &VolumeId, handling: Handling, action: &str) -> Verdict {
         self.require(Need::Storage(&volume.storage()), action)?;
-        match self.facts.script(volume)? {
+        let script = self.facts.script(volume);
+        let is_approved =
+            matches!(script, Ok(Some(it)) if self.caller.allows(Need::Hookscript(&it.sha256)));
+        // The refusal below would tell whether the file exists, and its hash.
+        if handling == Handling::Give && !is_approved && !matches!(script, Err(Unanswered::Open(_)))
+        {
+            let hint =
+                "or approve the script at once: --add-hookscript with what sha256sum prints for it";
+            let named = self
+                .caller
+                .require(Need::Snippet(file_name(volume)), action);
+            named.map_err(|error| error.hint(hint))?;
+            require_users(
+                self.caller,
+                volume,
+                &Vec::from_iter(
+                    self.facts
+                        .snippet_uses(volume)?
+                        .iter()
+                        .filter(|it| it.role != Role::Code)
+                        .cloned(),
+                ),
+                action,
+            )?;
+        }
+        match script? {
             Some(script) => self.require(Need::Hookscript(&script.sha256), action),
             // Whatever came to have its name later would run unapproved.
             None if handling == Handling::Give => {

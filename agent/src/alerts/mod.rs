@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use pvehatch_host::{Host, Scope, Stored};
 use pvehatch_proto::ShortName;
-use pvehatch_proto::v1::{Event, EventKind};
+use pvehatch_proto::v1::{AffectedGuest, Event, EventKind};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -175,4 +175,24 @@ fn write_to_journal(event: &Event) {
         EventKind::Raised => tracing::warn!(alert, code, state, guests, "{text}"),
         _ => tracing::info!(alert, code, state, guests, "{text}"),
     }
+}
+
+/// More ids than this would make the remedy too long for a notification.
+const MOST_IN_A_COMMAND: usize = 20;
+
+/// A remedy that ends in `pin` and the ids of guests, or in `pin VMID…`, with the ids of just these.
+pub fn remedy_for(remedy: &str, guests: &[AffectedGuest]) -> String {
+    let Some((start, _)) = remedy
+        .split_once("cloudinit pin ")
+        .filter(|(_, ids)| !ids.starts_with('-'))
+    else {
+        return remedy.to_owned();
+    };
+    let ids = match guests.len() {
+        1..=MOST_IN_A_COMMAND => {
+            Vec::from_iter(guests.iter().map(|it| it.vmid.to_string())).join(" ")
+        }
+        _ => "VMID…".to_owned(),
+    };
+    format!("{start}cloudinit pin {ids}")
 }

@@ -6,8 +6,6 @@ use pvehatch_plan::cloudinit::{Assessment, Cause, StartingNode};
 use pvehatch_proto::v1::{AffectedGuest, Event, EventKind};
 use pvehatch_pve::Vmid;
 
-/// More ids than this would make the remedy too long for a notification.
-const MOST_IN_A_COMMAND: usize = 20;
 const PREFIX: &str = "cloudinit/";
 const CHURN: &str = "instance_id_churn";
 const START_FAILS: &str = "start_will_fail";
@@ -215,11 +213,7 @@ fn raised(alert: &str, members: &[(Vmid, &str, &Risk)]) -> Option<Event> {
             "put back or mend what is named here, or take it out of the VM's config"
         }
     };
-    let vmids = Vec::from_iter(members.iter().map(|(vmid, ..)| vmid.to_string()));
-    let remedy = match vmids.len() {
-        ..=MOST_IN_A_COMMAND => remedy.replace("VMID…", &vmids.join(" ")),
-        _ => remedy.to_owned(),
-    };
+
     let mut consequences: Vec<&str> = Vec::new();
     for line in members.iter().flat_map(|(_, _, risk)| &risk.consequences) {
         if !consequences.contains(&line.as_str()) {
@@ -234,6 +228,7 @@ fn raised(alert: &str, members: &[(Vmid, &str, &Risk)]) -> Option<Event> {
             false => format!("{}; only: {}", risk.detail, risk.consequences.join("; ")),
         },
     };
+    let guests = Vec::from_iter(members.iter().map(guest));
     Some(Event {
         kind: EventKind::Raised.into(),
         alert: alert.to_owned(),
@@ -241,8 +236,8 @@ fn raised(alert: &str, members: &[(Vmid, &str, &Risk)]) -> Option<Event> {
         summary: summary.into(),
         cause: first.cause.clone(),
         consequence: consequences.join("; "),
-        remedy,
-        guests: members.iter().map(guest).collect(),
+        remedy: crate::alerts::remedy_for(remedy, &guests),
+        guests,
         ..Event::default()
     })
 }

@@ -14,6 +14,7 @@ use tonic::{Request, Response, Status};
 
 use super::api::Admission;
 use super::{Api, Replies};
+use crate::alerts;
 use crate::engine::Call;
 
 /// How soon a watch that gets no events ends after its client has been revoked.
@@ -105,6 +106,7 @@ fn news(call: &Call, after: Option<u64>) -> Result<(Vec<WatchResponse>, u64)> {
         event.guests.retain(|guest| {
             Vmid::try_from(guest.vmid).is_ok_and(|vmid| caller.allows(Need::Guest(vmid)))
         });
+        event.remedy = alerts::remedy_for(&event.remedy, &event.guests);
         if !is_about_guests || !event.guests.is_empty() {
             responses.push(WatchResponse {
                 sequence: event.sequence,

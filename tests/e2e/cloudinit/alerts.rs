@@ -276,3 +276,34 @@ fn the_gauges_count_vms_by_verdict() {
     sandbox.set_config(200, sandbox.config(200) + USES_SNIPPET);
     shows("pvehatch_cloudinit_start_failures{} 1\n");
 }
+
+#[test]
+fn a_watch_names_no_guest_outside_the_grant_in_its_remedy() {
+    let sb = Sandbox::start();
+    sb.add_vm(
+        5000,
+        "name: theirs\nnet0: virtio=BC:24:11:00:00:09,bridge=vmbr0\nipconfig0: ip=dhcp\n",
+    );
+    sb.tool(["qm", "set", "5000", "--ide2", "local:cloudinit"])
+        .ok();
+    for vmid in ["200", "5000"] {
+        sb.tool(["qm", "start", vmid]).ok();
+    }
+    wait_until("both boots are recorded", || {
+        ["200", "5000"]
+            .iter()
+            .all(|it| sb.exists(format!("/etc/pve/priv/pvehatch/boots/{it}.json")))
+    });
+    let watch = sb.spawn_cli(["watch", "--json"]);
+    sb.write(
+        "/etc/resolv.conf",
+        "search other.example\nnameserver 192.0.2.99\n",
+    );
+    wait_until("the alert", || watch.stdout().contains("cloudinit pin"));
+    assert!(sb.agent_log().contains("5000"));
+    assert!(
+        watch.stdout().contains("cloudinit pin 200\""),
+        "{}",
+        watch.stdout()
+    );
+}

@@ -99,12 +99,8 @@ impl Host {
             }
             // It may have moved to another node, and then its references are unknown.
             let config = self.listed_config(&listed.node, listed.kind, vmid)?;
-            let config = config.ok_or_else(|| {
-                Error::new(
-                    Reason::Busy,
-                    format!("VM {vmid} moved or went while it was read"),
-                )
-            })?;
+            let config = config
+                .ok_or_else(|| Error::new(Reason::Busy, "a VM moved or went while it was read"))?;
             let text = String::from_utf8_lossy(config.bytes());
             let words = text.split(|c: char| c.is_whitespace() || ",='\"".contains(c));
             let ours = words.filter(|word| word.contains(ignition::PREFIX));

@@ -20,12 +20,11 @@ pub(super) fn of(
 ) -> Vec<Warning> {
     let vmid = vm.vmid();
     let mut findings = Vec::new();
-    if let Some(owner) = Hold::of(&vm.next)
+    if Hold::of(&vm.next)
         .and_then(Hold::owner)
-        .filter(|owner| *owner != vmid)
+        .is_some_and(|owner| owner != vmid)
     {
-        let message =
-            format!("it has the instance id that is held for VM {owner}, as a clone would");
+        let message = "it has the instance id that is held for another VM, as a clone would";
         let hint = format!("to give it an id of its own: pvehatch cloudinit release {vmid}");
         findings.push(WarningCode::IdShared.warning(message).hint(hint));
     }

@@ -26,7 +26,7 @@ pub(super) fn plan(draft: &mut ContainerDraft, spec: &ContainerSpec) -> Result<(
     for (setting, value) in &spec.values {
         draft.at(&setting.path(), |draft| {
             if setting.key() == "hookscript" {
-                check_script(draft, &value.parse()?)?;
+                check_script(draft, &value.parse()?);
             }
             edit(draft, setting, Some(value));
             Ok(())
@@ -84,19 +84,19 @@ fn edit(draft: &mut ContainerDraft, setting: &Setting, value: Option<&str>) {
     }
 }
 
-fn check_script(draft: &mut ContainerDraft, volume: &VolumeId) -> Result<()> {
-    let script = draft.own.facts.scripts.get(volume);
-    if draft.after.get("hookscript") == Some(volume.as_str()) {
-        if !script.is_some_and(|script| script.executable) {
-            let message = format!("{volume} is not an executable file, which can stop a start");
-            draft.warn(WarningCode::HookscriptBroken.warning(message));
-        }
-        return Ok(());
+fn check_script(draft: &mut ContainerDraft, volume: &VolumeId) {
+    let is_attached = draft.after.get("hookscript") == Some(volume.as_str());
+    if is_attached
+        && !draft
+            .own
+            .facts
+            .scripts
+            .get(volume)
+            .is_some_and(|script| script.executable)
+    {
+        let message = format!("{volume} is not an executable file, which can stop a start");
+        draft.warn(WarningCode::HookscriptBroken.warning(message));
     }
-    script.map(drop).ok_or_else(|| {
-        Error::new(Reason::NotFound, format!("there is no script {volume}"))
-            .hint("store it with `pvehatch snippet put`, or in this manifest's snippets")
-    })
 }
 
 pub(super) fn require_unprivileged(draft: &ContainerDraft) -> Result<()> {

@@ -1,5 +1,5 @@
 use pvehatch_model::Approvals;
-use pvehatch_model::snippet::SnippetFile;
+use pvehatch_model::snippet::{Script, SnippetFile};
 
 use super::*;
 
@@ -99,4 +99,28 @@ fn where_modes_are_ignored_an_approved_hash_tells_a_script() {
     for step in accesses(&world) {
         world.refuses(GRANT, step, "approved hookscript");
     }
+}
+
+#[test]
+fn attaching_a_file_as_a_hookscript_tells_nothing_of_one_outside_the_grant() {
+    let refusal = |grant: &str, sha256: Option<&str>| {
+        let mut world = World::new("", "");
+        world.guest(GuestKind::Vm, 5000, &format!("cicustom: user={VOLUME}"));
+        let script = sha256.map(|it| Script {
+            sha256: it.repeat(64),
+            executable: true,
+        });
+        world.0.script.insert(VOLUME.parse().unwrap(), Ok(script));
+        world.refusals(grant, &[world.set(100, "hookscript", VOLUME)])
+    };
+    for grant in ["storages = ['local']", GRANT] {
+        assert_eq!(refusal(grant, Some("a")), refusal(grant, None));
+    }
+    assert_eq!(
+        refusal(
+            &format!("storages = ['local']\nhookscripts = ['{}']", "a".repeat(64)),
+            Some("a")
+        ),
+        ""
+    );
 }

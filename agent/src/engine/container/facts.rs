@@ -28,18 +28,14 @@ pub(super) fn gather(
     gather_devices(call, guest, raw, spec, &mut facts)?;
     gather_sources(call, guest, raw, spec, &mut facts)?;
     if let Some(volume) = spec.hookscript() {
-        let script = match guest.config.effective().get("hookscript") == Some(volume.as_str()) {
-            true => script(host, &volume, Some(staged)).unwrap_or_default(),
-            false => {
-                let action = format_args!("use {volume} as a hookscript");
-                let granted = call
-                    .caller
-                    .require(Need::Storage(&volume.storage()), action);
-                granted
-                    .and_then(|()| script(host, &volume, Some(staged)))
-                    .at("hookscript")?
-            }
-        };
+        if guest.config.effective().get("hookscript") != Some(volume.as_str()) {
+            let action = format_args!("use {volume} as a hookscript");
+            call.caller
+                .require(Need::Storage(&volume.storage()), action)
+                .at("hookscript")?;
+        }
+        // Policy says why one cannot be read, to a caller who may know.
+        let script = script(host, &volume, Some(staged)).unwrap_or_default();
         facts.scripts.extend(script.map(|it| (volume, it)));
     }
     let devices = spec
