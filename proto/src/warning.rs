@@ -83,6 +83,7 @@ codes! {
     StartWillFail "start_will_fail" "The guest's next start will fail."
     StillAttached "still_attached" "What `delete` names is still there under another name."
     StillExposed "still_exposed" "The instance id still follows the node's DNS settings after a pin."
+    StillHeld "still_held" "A guest or a snapshot keeps settings that no grant covers after a `client edit` or `client revoke`."
     StorageUnreadable "storage_unreadable" "A storage could not be listed."
     StrandedRawLines "stranded_raw_lines" "Raw lines stand under a snapshot's heading, where they have no effect."
     TemplateUnfinished "template_unfinished" "A template's disk is no base volume, so linked clones fail."

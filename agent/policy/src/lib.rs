@@ -15,6 +15,7 @@ mod config;
 pub mod device;
 pub mod download;
 pub mod grant;
+mod held;
 mod judge;
 mod need;
 mod raw;
@@ -26,5 +27,6 @@ pub mod volume;
 
 pub use self::approve::{Approved, Denial, Refusal, approve, check};
 pub use self::caller::{Caller, Writer};
+pub use self::held::check_held;
 pub use self::need::Need;
 pub use self::undo::Undo;

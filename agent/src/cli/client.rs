@@ -1,5 +1,6 @@
 //! `pvehatchd client`: enrols clients, and edits and revokes their grants.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -12,9 +13,11 @@ use serde_json::json;
 
 use super::Context;
 use super::client_view::ClientView;
+use super::context::owners_call;
 use super::grant_flags::GrantFlags;
 use crate::audit::Actor;
 use crate::engine::Agent;
+use crate::engine::held::still_held;
 use crate::settings::parse_duration;
 use crate::trust::{self, Authority, ClientName, ClientRecord, Clients, nodes};
 
@@ -182,7 +185,7 @@ fn print_invite(
 }
 
 fn edit(
-    agent: &Agent,
+    agent: &Arc<Agent>,
     context: &Context,
     target: &ClientArgs,
     flags: &GrantFlags<true>,
@@ -196,10 +199,14 @@ fn edit(
     let (record, before) = (clients.known(name)?, clients.grant(name)?);
     let mut after = before.clone();
     flags.apply_to(&mut after)?;
-    let warnings = overlaps(agent, &before, &after)?;
+    let mut warnings = overlaps(agent, &before, &after)?;
     if !target.dry_run && after != before {
         agent.host.save_grant(&lock, name.as_str(), &after)?;
         audit("client edit", name, differences(&before, &after));
+    }
+    drop(lock);
+    if !after.includes(&before) {
+        warnings.extend(held(agent, name, before, Some(after.clone())));
     }
     context.note_dry_run(target.dry_run);
     let mut view = ClientView::new(name, Ok(record), Ok(after));
@@ -208,7 +215,7 @@ fn edit(
     context.print(&view, &view)
 }
 
-fn revoke(agent: &Agent, context: &Context, target: &ClientArgs) -> Result<()> {
+fn revoke(agent: &Arc<Agent>, context: &Context, target: &ClientArgs) -> Result<()> {
     let (clients, name) = (Clients::of(&agent.host), &target.name);
     let lock = agent.host.lock_cluster()?;
     let before = match clients.known(name) {
@@ -232,11 +239,14 @@ fn revoke(agent: &Agent, context: &Context, target: &ClientArgs) -> Result<()> {
             )],
         );
     }
+    drop(lock);
+    let mut view = ClientView::new(name, Ok(after), clients.grant(name));
+    if let Ok(grant) = clients.grant(name) {
+        view.warnings = held(agent, name, grant, None);
+    }
+    context.warn(&view.warnings);
     let done = if target.dry_run { "would be" } else { "is" };
-    context.print(
-        &ClientView::new(name, Ok(after), clients.grant(name)),
-        format_args!("client {name} {done} revoked"),
-    )
+    context.print(&view, format_args!("client {name} {done} revoked"))
 }
 
 fn differences(before: &Grant, after: &Grant) -> Vec<Change> {
@@ -276,4 +286,34 @@ fn overlaps(agent: &Agent, before: &Grant, after: &Grant) -> Result<Vec<Warning>
             ..WarningCode::BindRootOverlapsStorage.warning(it.message)
         })
         .collect())
+}
+
+/// What the client's guests keep of `before`. The change is made by now, so a failure is a warning.
+fn held(
+    agent: &Arc<Agent>,
+    name: &ClientName,
+    before: Grant,
+    after: Option<Grant>,
+) -> Vec<Warning> {
+    let (host, clients) = (&agent.host, Clients::of(&agent.host));
+    let find = || {
+        let mut others = clients.names()?;
+        others.retain(|it| it != name && clients.known(it).is_ok_and(|it| it.revoked.is_none()));
+        let remaining = others.iter().flat_map(|it| clients.grant(it)).chain(after);
+        let remaining = remaining
+            .map(|it| host.caller("", it))
+            .collect::<Result<Vec<_>>>()?;
+        still_held(
+            &owners_call(agent, "client edit"),
+            &host.caller("", before)?,
+            &remaining,
+        )
+    };
+    find().unwrap_or_else(|error| {
+        vec![
+            WarningCode::StillHeld
+                .warning("what its guests still hold could not be listed")
+                .hint(error.message()),
+        ]
+    })
 }

@@ -10,6 +10,7 @@ pub mod container;
 pub mod device;
 pub mod doctor;
 mod driver;
+pub mod held;
 pub mod image;
 pub mod inventory;
 mod locks;

@@ -221,3 +221,59 @@ fn a_refusal_prints_a_command_that_works_and_both_are_audited() {
         "{log}"
     );
 }
+
+#[test]
+fn narrowing_or_revoking_lists_what_guests_and_snapshots_hold_beyond_the_remaining_grants() {
+    let sb = Sandbox::builder().grant(["--args=-INVENTED"]).start();
+    let held = "dev0: /dev/net/tun\ndev1: /dev/kvm\nmp0: /srv/media,mp=/m\n";
+    let snapshot = "\n[before]\nlxc.mount.entry: /dev/dri/card0 dev/dri/card0 none bind\n";
+    sb.set_config(100, sb.config(100) + held + snapshot);
+    sb.set_config(200, format!("args: -INVENTED\n{}", sb.config(200)));
+    sb.enrol(
+        "other",
+        [
+            "--guests",
+            "100",
+            "--bind-root",
+            "/srv",
+            "--storage",
+            "local",
+        ],
+    );
+    let listed = |command: &str| {
+        let view = sb
+            .agent_cli(command.split(' ').chain(["--json"]))
+            .ok()
+            .json();
+        let warnings = view["warnings"].as_array().cloned().unwrap_or_default();
+        Vec::from_iter(warnings.iter().map(|it| {
+            format!(
+                "{} {}",
+                it["message"]
+                    .as_str()
+                    .unwrap()
+                    .split(" still")
+                    .next()
+                    .unwrap(),
+                it["hints"]
+            )
+        }))
+    };
+
+    assert_eq!(
+        listed("client edit sandbox --add-device /dev/fuse"),
+        [""; 0]
+    );
+    assert_eq!(
+        listed("client edit sandbox --remove-device /dev/net/tun --dry-run"),
+        [r#"container 100 ["dev0: /dev/net/tun"]"#]
+    );
+    assert_eq!(
+        listed("client revoke sandbox"),
+        [
+            r#"container 100 ["dev0: /dev/net/tun"]"#,
+            r#"snapshot before of container 100 ["lxc.mount.entry: /dev/dri/card0 dev/dri/card0 none bind"]"#,
+            r#"VM 200 ["args: (hidden)"]"#,
+        ]
+    );
+}

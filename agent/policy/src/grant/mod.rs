@@ -39,6 +39,18 @@ impl Grant {
         ranges.any(|(from, to)| from <= first && last <= to)
     }
 
+    /// Whether it has every entry of `other`, so that nothing has been taken away.
+    pub fn includes(&self, other: &Self) -> bool {
+        let has = |rule, entry: &Entry| match entry.range() {
+            Some((first, last)) => self.covers(rule, first, last),
+            None => self.entries(rule).any(|it| it == entry),
+        };
+        other
+            .0
+            .iter()
+            .all(|(rule, entries)| self.is_on(*rule) && entries.iter().all(|it| has(*rule, it)))
+    }
+
     pub fn switch(&mut self, switch: Rule, on: bool) {
         if on {
             self.0.insert(switch, Vec::new());
