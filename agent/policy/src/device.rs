@@ -58,10 +58,10 @@ pub fn require(
     if is_node || !is_granted_folder {
         require_name(caller, path, &action)?;
     }
+    let is_of_a_class =
+        |it: &DevicePath| is_named_as(it, CLASSES.iter().map(|it| it.0).chain(LINKS));
     match found {
-        None if is_granted_folder
-            || is_named_as(path, CLASSES.iter().map(|it| it.0).chain(LINKS)) =>
-        {
+        None if is_of_a_class(path) || (is_granted_folder && is_of_a_class(&every(path)?)) => {
             Ok(())
         }
         None => caller.require(Need::ExactDevice(path), action),

@@ -42,9 +42,11 @@ impl<'a> Judge<'a> {
             let verdict = self.step(step);
             self.note("", verdict);
         }
-        // Nor may the steps make it privileged.
+        // Nor may the steps make it privileged. A step's own refusal says more, and goes first.
         for (vmid, (kind, settings)) in self.changed.clone() {
-            self.privileged(kind, vmid, &settings);
+            if self.denial.refusals.is_empty() {
+                self.privileged(kind, vmid, &settings);
+            }
         }
     }
 

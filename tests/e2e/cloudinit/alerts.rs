@@ -279,21 +279,9 @@ fn the_gauges_count_vms_by_verdict() {
 
 #[test]
 fn a_watch_names_no_guest_outside_the_grant_in_its_remedy() {
-    let sb = Sandbox::start();
-    sb.add_vm(
-        5000,
-        "name: theirs\nnet0: virtio=BC:24:11:00:00:09,bridge=vmbr0\nipconfig0: ip=dhcp\n",
-    );
-    sb.tool(["qm", "set", "5000", "--ide2", "local:cloudinit"])
-        .ok();
-    for vmid in ["200", "5000"] {
-        sb.tool(["qm", "start", vmid]).ok();
-    }
-    wait_until("both boots are recorded", || {
-        ["200", "5000"]
-            .iter()
-            .all(|it| sb.exists(format!("/etc/pve/priv/pvehatch/boots/{it}.json")))
-    });
+    let sb = Sandbox::builder()
+        .prepare(|node| add_booted_vm(node, 5000, ""))
+        .start();
     let watch = sb.spawn_cli(["watch", "--json"]);
     sb.write(
         "/etc/resolv.conf",

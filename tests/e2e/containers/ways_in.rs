@@ -311,11 +311,16 @@ fn a_folder_above_a_raw_source_is_tested_again_at_read_back_and_by_doctor() {
     let sb = Sandbox::builder()
         .grant(["--bind-root", "/srv/media"])
         .start();
-    let before = sb.config(100);
+    // The raw line is written first, and then `pct` takes the slot away.
+    sb.run("mount add 100 /srv/media /m").ok();
+    let (before, calls) = (sb.config(100), sb.tool_calls().len());
     sb.fault("pct set 100", Fault::Hang);
-    sb.file("m.yaml", crate::manifest("devices: { a: { path: tun } }, mounts: { m: { source: /srv/media, target: /m, raw: true } }"));
+    sb.file(
+        "m.yaml",
+        crate::manifest("mounts: { m: { source: /srv/media, target: /m, raw: true } }"),
+    );
     let apply = sb.spawn_cli(["apply", "-f", "m.yaml"]);
-    wait_until("pct set", || !sb.tool_calls().is_empty());
+    wait_until("pct set", || sb.tool_calls().len() > calls);
     fs::set_permissions(sb.path("/srv"), Permissions::from_mode(0o777)).unwrap();
     sb.clear_faults();
     apply.wait().fails("can now write to /srv");

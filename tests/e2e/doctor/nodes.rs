@@ -35,7 +35,7 @@ fn a_content_type_that_no_granted_storage_has_is_reported() {
     let local = |content| format!("dir: local\n\tpath /var/lib/vz\n\tcontent {content}\n\n");
     sb.write(
         "/etc/pve/storage.cfg",
-        local("iso") + "dir: nas\n\tpath /srv/nas\n\tcontent import,snippets\n",
+        local("iso") + "dir: nas\n\tpath /var/lib/nas\n\tcontent import,snippets\n",
     );
     assert_eq!(
         findings(&sb, &[]),
@@ -50,7 +50,7 @@ fn a_content_type_that_no_granted_storage_has_is_reported() {
 
     sb.write(
         "/etc/pve/storage.cfg",
-        local("iso,import") + "dir: nas\n\tpath /srv/nas\n\tcontent snippets\n\tdisable\n",
+        local("iso,import") + "dir: nas\n\tpath /var/lib/nas\n\tcontent snippets\n\tdisable\n",
     );
     assert_eq!(
         findings(&sb, &[]),

@@ -126,9 +126,9 @@ fn a_snippet_in_use_is_not_removed_even_if_only_a_snapshot_uses_it() {
 fn a_snippet_that_a_guest_outside_the_grant_uses_is_neither_created_nor_overwritten() {
     let sb = Sandbox::start();
     sb.add_vm(5000, format!("cicustom: vendor={VOLUME}\n"));
-    put(&sb, CONFIG, &[]).fails("--add-guests 5000");
+    put(&sb, CONFIG, &[]).fails("every guest that uses it");
     sb.write(PATH, "theirs");
-    put(&sb, CONFIG, &[]).fails("--add-guests 5000");
+    put(&sb, CONFIG, &[]).fails("every guest that uses it");
     assert_eq!(sb.read(PATH), "theirs");
 }
 

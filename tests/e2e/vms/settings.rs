@@ -80,7 +80,7 @@ fn an_export_has_an_empty_plan_and_no_secrets() {
         .prints(KEY)
         .prints("0000:00:02.0")
         .prints("/dev/sdb")
-        .prints("-no-reboot");
+        .warns("args is left out");
     assert_settled(&sb, &export.stdout);
 }
 

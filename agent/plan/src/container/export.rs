@@ -197,7 +197,7 @@ impl Export<'_, v1::Container> {
             }
             match line.to_string() {
                 _ if line.is_secret() => self.leave_out(
-                    &["lxc", line.key()],
+                    &[line.key()],
                     WarningCode::SecretLeftOut,
                     "it may hold a secret",
                 ),
