@@ -14,7 +14,15 @@ pub fn check(entries: &[String], spec: &VmSpec) -> Result<Vec<Removal>> {
         }
         Ok(removal)
     };
-    entries.iter().map(check_one).collect()
+    let mut removals = entries.iter().map(check_one).collect::<Result<Vec<_>>>()?;
+    // As in a container, a field that is both set and deleted is set.
+    let is_set = |setting: &Setting| {
+        spec.values
+            .iter()
+            .any(|(set, _)| set.path() == setting.path())
+    };
+    removals.retain(|it| !matches!(it, Removal::Field(setting) if is_set(setting)));
+    Ok(removals)
 }
 
 fn parse(entry: &str) -> Result<Removal> {
@@ -78,18 +86,15 @@ fn device(name: &str) -> Option<(Group, &str)> {
     Some((Group::of_key(key)?, key))
 }
 
+/// To remove a whole device and set it again would replace it at every apply.
 fn contradicts(removal: &Removal, spec: &VmSpec) -> bool {
     match removal {
         Removal::Device(key) => spec.devices.contains(key),
-        Removal::Field(setting) => spec
-            .values
-            .iter()
-            .any(|(set, _)| set.path() == setting.path()),
         Removal::CloudInit => {
             let on_drive = (spec.ignition.as_ref()).is_some_and(|config| config.storage.is_some());
             spec.cloud_init.is_some() || on_drive
         }
         Removal::Ignition => spec.ignition.is_some(),
-        Removal::Kept(_) => false,
+        Removal::Field(_) | Removal::Kept(_) => false,
     }
 }

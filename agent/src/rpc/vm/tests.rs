@@ -133,6 +133,11 @@ fn delete_takes_nothing_that_destroys_or_is_unknown_or_is_also_set() {
         cores: Some(2),
         ..deleting("cores")
     };
+    assert!(check(both).unwrap().removals.is_empty());
+    let both = Vm {
+        nics: [("net0".to_owned(), VmNic::default())].into(),
+        ..deleting("net0")
+    };
     assert!(refusal(both).message().contains("both set and"));
 }
 
