@@ -8,7 +8,7 @@ use pvehatch_model::error::{At, Result};
 use pvehatch_model::{Facts, Guest, Step};
 use pvehatch_plan::vm::{self as planner, VmPlan, VmSpec};
 use pvehatch_plan::{Manifest, Plan, Staged};
-use pvehatch_policy::Need;
+use pvehatch_policy::{Need, Undo};
 use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::{self, Report, Warning};
 use pvehatch_pve::config::Section;
@@ -27,6 +27,8 @@ pub(super) struct VmJob<'a> {
     /// Of the last plan: what a clone inherits, and whether the VM is being made.
     inherited: Section,
     is_new: bool,
+    /// What takes the apply back, if the VM does not start again.
+    undo: Option<Undo>,
 }
 
 impl<'a> VmJob<'a> {
@@ -38,6 +40,7 @@ impl<'a> VmJob<'a> {
             staged,
             inherited: Section::default(),
             is_new: false,
+            undo: None,
         }
     }
 
@@ -62,7 +65,7 @@ impl<'a> VmJob<'a> {
         let guest = call.host().guest(self.vmid)?;
         restart::mark_pending(report, &guest);
         if self.manifest.restart {
-            restart::restart(call, &guest, None, report)?;
+            restart::restart(call, &guest, self.undo.as_ref(), report)?;
         }
         // Only now is it known whether a new disk was plugged in, and so could be grown.
         if self.spec.disks.values().any(|disk| disk.size.is_some()) {
@@ -136,6 +139,9 @@ impl Job for VmJob<'_> {
             guest.require_unlocked()?;
             if host.is_running(GuestKind::Vm, vmid)? {
                 plan.foresee_restart(guest, None);
+                if self.manifest.restart && call.caller.is_changing() && self.undo.is_none() {
+                    self.undo = Some(restart::undo(call, guest, None, plan, self.staged)?);
+                }
             }
             let snippets = self.staged.snippets.iter();
             let snippets = Vec::from_iter(snippets.map(|(id, snippet)| (id, &*snippet.content)));
