@@ -197,7 +197,7 @@ impl Export<'_, v1::Container> {
             }
             match line.to_string() {
                 _ if line.is_secret() => self.leave_out(
-                    &[line.key()],
+                    &["lxc", line.key().trim_start_matches("lxc.")],
                     WarningCode::SecretLeftOut,
                     "it may hold a secret",
                 ),
