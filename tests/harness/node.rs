@@ -40,6 +40,13 @@ impl Node {
         add_child_device(parent: &str, path: &str, class: &str, major: u32, minor: u32);
         add_pci_device(address: &str, id: &str, class: &str, driver: &str, iommu_group: u32) -> String;
         add_usb_device(port: &str, number: u32, id: &str, product: &str) -> String;
+        remove_iommu();
+        add_bridge(name: &str);
+        add_mount(path: &str);
+        add_volume(id: &str, size: u64);
+        write_in_volume(id: &str, path: &str, content: impl AsRef<[u8]>);
+        deactivate_volumes(vmid: u32);
+        add_replication_job(vmid: u32, target: &str);
         set_running(vmid: u32, running: bool);
         set_guest_agent(vmid: u32, answers: bool);
         set_package_version(package: &str, version: &str);

@@ -7,6 +7,8 @@ use std::process::Command;
 use std::sync::Arc;
 use std::{fs, thread};
 
+use pvehatch_sandbox::{STOCK_GRANT, Storages};
+
 use crate::{Background, CLIENT, DEFAULT_GRANT, Node, Run, must, run, run_with_stdin};
 
 pub struct Sandbox {
@@ -18,6 +20,7 @@ type Preparation<'a> = Box<dyn FnOnce(&Node) + 'a>;
 pub struct Builder<'a> {
     nodes: usize,
     spares: usize,
+    storages: Storages,
     grant: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     preparations: Vec<Preparation<'a>>,
@@ -34,6 +37,12 @@ impl<'a> Builder<'a> {
     pub fn spare_nodes(mut self, count: usize) -> Self {
         self.spares = count;
         self
+    }
+
+    /// Gives the nodes the installer's storages, and the client both of them.
+    pub fn stock(mut self) -> Self {
+        self.storages = Storages::Stock;
+        self.grant(STOCK_GRANT)
     }
 
     /// Adds flags of `pvehatchd client add` to the default grant.
@@ -67,7 +76,8 @@ impl<'a> Builder<'a> {
     /// Stops short of starting the agents and enrolling.
     #[track_caller]
     pub fn lay_out(self) -> Sandbox {
-        let inner = Arc::new(must(pvehatch_sandbox::Sandbox::lay_out(
+        let inner = Arc::new(must(pvehatch_sandbox::Sandbox::lay_out_with(
+            self.storages,
             self.nodes,
             self.spares,
         )));
@@ -102,6 +112,7 @@ impl Sandbox {
         Builder {
             nodes: 1,
             spares: 0,
+            storages: Storages::Folder,
             grant: DEFAULT_GRANT.iter().map(OsString::from).collect(),
             env: Vec::new(),
             preparations: Vec::new(),
@@ -218,6 +229,18 @@ impl Sandbox {
     #[track_caller]
     pub fn set_quorum(&self, quorate: bool) {
         must(self.inner().set_quorum(quorate));
+    }
+
+    /// See [`pvehatch_sandbox::Sandbox::set_corosync`].
+    #[track_caller]
+    pub fn set_corosync(&self, index: usize, reached: bool) {
+        must(self.inner().set_corosync(index, reached));
+    }
+
+    /// Adds a folder storage that all nodes share, for content such as `images,snippets`.
+    #[track_caller]
+    pub fn add_shared_storage(&self, id: &str, content: &str) {
+        must(self.inner().add_shared_storage(id, content));
     }
 
     /// Migrates a guest to the node `index`.

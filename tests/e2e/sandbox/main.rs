@@ -1,4 +1,6 @@
-//! `pvehatch-sandbox run`, and the demo that runs in it.
+//! `pvehatch-sandbox run`, the demo that runs in it, and what only several nodes can show.
+
+mod cluster;
 
 use std::path::Path;
 use std::process::Command;
@@ -89,4 +91,14 @@ fn a_signal_leaves_neither_files_nor_an_agent() {
 fn three_nodes_are_one_cluster() {
     let status = run(sandbox(&["--nodes", "3", "--", "pvehatch", "status"])).ok();
     status.prints("pve1").prints("pve2").prints("pve3");
+}
+
+#[test]
+fn a_stock_node_has_the_installers_storages_and_the_client_may_use_both() {
+    let script = r#"echo 'vms: {200: {disks: {scsi1: {storage: local-lvm, size: 1G}}}}' |
+        pvehatch apply -f - && cd "$SANDBOX_ROOT/etc/pve" && cat storage.cfg qemu-server/200.conf"#;
+    run(sandbox(&["--stock", "--", "sh", "-c", script]))
+        .ok()
+        .prints("content iso,vztmpl,backup,import\n")
+        .prints("scsi1: local-lvm:vm-200-disk-1");
 }

@@ -3,15 +3,16 @@
 //! The first node holds the shared files. On the others each is a link to it, except `.members`
 //! and the links that pmxcfs itself points at the local node's folder.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{Agent, Node, Sandbox};
+use crate::{Agent, Sandbox};
 
+const COROSYNC: &str = "/etc/pve/corosync.conf";
 const LOCAL: [&str; 4] = [".members", "local", "lxc", "qemu-server"];
 
 #[derive(Default)]
@@ -22,6 +23,7 @@ struct Membership {
     version: u32,
     online: BTreeMap<usize, bool>,
     quorum_lost: bool,
+    without_corosync: BTreeSet<usize>,
 }
 
 impl Sandbox {
@@ -29,6 +31,10 @@ impl Sandbox {
     pub fn join_cluster(&self, index: usize) -> Result<()> {
         ensure!(index > 0, "the first node founds the cluster");
         let (first, node) = (self.node(), self.member(index)?.node());
+        // Only a file that is there now can be shared.
+        for path in [COROSYNC, "/etc/pve/replication.cfg"] {
+            first.append(path, "")?;
+        }
         for entry in fs::read_dir(first.path("/etc/pve"))? {
             let name = entry?.file_name();
             if LOCAL.iter().any(|local| name == *local) || name.to_string_lossy().contains(".tmp.")
@@ -62,24 +68,39 @@ impl Sandbox {
         self.change_membership(|membership| membership.quorum_lost = !quorate)
     }
 
+    /// Has pmxcfs on node `index` be without corosync, as at boot, or reach it. The other nodes
+    /// see that node as offline meanwhile. A node on its own becomes a cluster of one.
+    pub fn set_corosync(&self, index: usize, reached: bool) -> Result<()> {
+        self.change_membership(|membership| {
+            membership.online.insert(index, reached);
+            if reached {
+                membership.without_corosync.remove(&index);
+            } else {
+                membership.without_corosync.insert(index);
+            }
+        })
+    }
+
     /// Migrates a guest to node `index`, with its local volumes, and running if it was.
     pub fn move_guest(&self, vmid: u32, index: usize) -> Result<()> {
-        let to = self.member(index)?.node();
-        let (from, kind) = self
-            .agents()
-            .iter()
-            .find_map(|agent| Some((agent.node(), agent.node().kind_of(vmid)?)))
-            .with_context(|| format!("no node has guest {vmid}"))?;
-        let running = from.is_running(vmid);
-        from.set_running(vmid, false)?;
-        let volumes = format!("/var/lib/vz/images/{vmid}");
-        if from.path(&volumes).exists() {
-            fs::rename(from.path(&volumes), to.path(&volumes))?;
+        let mut nodes = self.agents().iter().map(Agent::node);
+        let from = nodes.find(|node| node.kind_of(vmid).is_some());
+        let from = from.with_context(|| format!("no node has guest {vmid}"))?;
+        from.hand_over(vmid, self.member(index)?.node())
+    }
+
+    /// Adds a shared `dir` storage at `/mnt/pve/ID`, which on the other nodes is a link to the
+    /// first node's folder.
+    pub fn add_shared_storage(&self, id: &str, content: &str) -> Result<()> {
+        let (first, path) = (self.node(), format!("/mnt/pve/{id}"));
+        first.add_mount(&path)?;
+        for node in self.agents()[1..].iter().map(Agent::node) {
+            node.add_mount(&path)?;
+            fs::remove_dir(node.path(&path))?;
+            symlink(first.path(&path), node.path(&path))?;
         }
-        let config = |node: &Node| node.path(kind.config_path(vmid));
-        fs::rename(config(from), config(to))?;
-        to.set_running(vmid, running)?;
-        to.refresh_vmlist()
+        let section = format!("dir: {id}\n\tpath {path}\n\tcontent {content}\n\tshared 1\n\n");
+        first.append("/etc/pve/storage.cfg", &section)
     }
 
     fn member(&self, index: usize) -> Result<&Agent> {
@@ -97,7 +118,7 @@ impl Sandbox {
         change(&mut membership);
         membership.version += 1;
 
-        let mut rows = Vec::new();
+        let (mut rows, mut rings) = (Vec::new(), String::new());
         for (&index, &online) in &membership.online {
             let agent = self.member(index)?;
             rows.push(format!(
@@ -107,12 +128,28 @@ impl Sandbox {
                 u8::from(online),
                 agent.address().ip()
             ));
+            rings += &format!(
+                "  node {{\n    name: {}\n    nodeid: {}\n    quorum_votes: 1\n    ring0_addr: {}\n  }}\n",
+                agent.node().name(),
+                index + 1,
+                agent.address().ip()
+            );
         }
         let (version, count, rows) = (membership.version, rows.len(), rows.join(",\n"));
         let up = membership.online.values().filter(|online| **online).count();
         let quorate = u8::from(!membership.quorum_lost && up * 2 > count);
+        let totem = format!(
+            "totem {{\n  cluster_name: sandbox\n  config_version: {count}\n  version: 2\n}}\n"
+        );
+        self.node()
+            .write(COROSYNC, format!("nodelist {{\n{rings}}}\n\n{totem}"))?;
         for &index in membership.online.keys() {
             let node = self.member(index)?.node();
+            if membership.without_corosync.contains(&index) {
+                node.cut_off_from_corosync()?;
+                continue;
+            }
+            node.show_quorum(quorate == 1)?;
             let name = node.name();
             let members = format!(
                 "{{\n\"nodename\": \"{name}\",\n\"version\": {version},\n\

@@ -14,5 +14,5 @@ pub mod tools;
 
 pub use agent::Agent;
 pub use binaries::{find_binary, find_on_path};
-pub use node::{Fault, GuestKind, Node};
-pub use sandbox::{CLIENT, DEFAULT_GRANT, Sandbox};
+pub use node::{Fault, GuestKind, Node, Storages};
+pub use sandbox::{CLIENT, DEFAULT_GRANT, STOCK_GRANT, Sandbox};

@@ -10,7 +10,7 @@ use clap::{Parser, Subcommand};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
-use pvehatch_sandbox::{Sandbox, janitor, tools};
+use pvehatch_sandbox::{Sandbox, Storages, janitor, tools};
 
 /// Try pvehatch on a stand-in Proxmox VE node. Needs neither Proxmox nor root.
 #[derive(Parser)]
@@ -30,6 +30,9 @@ enum Action {
         /// Make a cluster of this many nodes: pve1 on 127.0.0.1, pve2 on 127.0.0.2, and so on
         #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=16))]
         nodes: u8,
+        /// Give the nodes the installer's storages, with the guests' volumes on local-lvm
+        #[arg(long)]
+        stock: bool,
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
     },
@@ -42,7 +45,11 @@ fn main() -> ExitCode {
         return code;
     }
     let outcome = match Cli::parse().action {
-        Action::Run { nodes, command } => run(nodes.into(), &command),
+        Action::Run {
+            nodes,
+            stock,
+            command,
+        } => run(nodes.into(), stock, &command),
         Action::Janitor { folder } => janitor::serve(&folder).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
@@ -51,9 +58,16 @@ fn main() -> ExitCode {
     })
 }
 
-fn run(nodes: usize, command: &[OsString]) -> Result<ExitCode> {
+fn run(nodes: usize, stock: bool, command: &[OsString]) -> Result<ExitCode> {
     let (program, args) = command.split_first().context("no command was given")?;
-    let sandbox = Sandbox::start(nodes)?;
+    let sandbox = Sandbox::start_with(
+        if stock {
+            Storages::Stock
+        } else {
+            Storages::Folder
+        },
+        nodes,
+    )?;
     let child = match sandbox.command(program).args(args).spawn() {
         Ok(child) => child,
         Err(error) => {

@@ -15,7 +15,7 @@ use nix::sys::stat::{Mode, umask};
 use crate::cluster::Cluster;
 use crate::janitor::{self, Janitor};
 use crate::node::Keeper;
-use crate::{Agent, Node, find_binary, find_on_path, random};
+use crate::{Agent, Node, Storages, find_binary, find_on_path, random};
 
 /// The name under which the sandbox's client is enrolled.
 pub const CLIENT: &str = "sandbox";
@@ -30,6 +30,9 @@ pub const DEFAULT_GRANT: &[&str] = &[
     "--device", "/dev/dri/*",
     "--bind-root", "/srv",
 ];
+
+/// What the client's grant has besides, on the installer's storages.
+pub const STOCK_GRANT: &[&str] = &["--storage", "local-lvm"];
 
 /// Stand-in nodes with real agents. Dropping it ends the agents and removes every file.
 pub struct Sandbox {
@@ -46,15 +49,26 @@ pub struct Sandbox {
 impl Sandbox {
     /// Lays out `nodes` nodes, starts their agents, and enrols the client with the default grant.
     pub fn start(nodes: usize) -> Result<Self> {
-        let sandbox = Self::lay_out(nodes, 0)?;
+        Self::start_with(Storages::Folder, nodes)
+    }
+
+    pub fn start_with(storages: Storages, nodes: usize) -> Result<Self> {
+        let sandbox = Self::lay_out_with(storages, nodes, 0)?;
         sandbox.start_agents()?;
-        sandbox.enrol(CLIENT, DEFAULT_GRANT)?;
+        match storages {
+            Storages::Folder => sandbox.enrol(CLIENT, DEFAULT_GRANT)?,
+            Storages::Stock => sandbox.enrol(CLIENT, &[DEFAULT_GRANT, STOCK_GRANT].concat())?,
+        };
         Ok(sandbox)
     }
 
     /// Lays out a cluster of `members` nodes, and `spares` more that have yet to join it.
     /// One node alone is no cluster. The first node has the guests. No agent runs yet.
     pub fn lay_out(members: usize, spares: usize) -> Result<Self> {
+        Self::lay_out_with(Storages::Folder, members, spares)
+    }
+
+    pub fn lay_out_with(storages: Storages, members: usize, spares: usize) -> Result<Self> {
         ensure!(members > 0, "a sandbox needs at least one node");
         // The node's files get the modes that they have on a real one.
         umask(Mode::S_IWGRP | Mode::S_IWOTH);
@@ -81,6 +95,9 @@ impl Sandbox {
             let node = Node::new(folder.join(&name), name);
             node.lay_out_system()?;
             node.lay_out_proxmox()?;
+            if storages == Storages::Stock {
+                node.use_stock_storages()?;
+            }
             node.link_tools(&stand_in)?;
             if let Some(qemu_img) = find_on_path("qemu-img") {
                 symlink(qemu_img, node.path("/usr/bin/qemu-img"))?;

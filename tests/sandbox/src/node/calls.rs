@@ -28,6 +28,12 @@ pub enum Fault {
     Delay(Duration),
     /// Exits with 0 at once.
     DoNothing,
+    /// Finds the lock of any shared storage held, and times out at once.
+    StorageBusy,
+    /// Fails to plug or unplug any device, for this reason.
+    HotplugFails(String),
+    /// Acts out the fault, which is not [`Self::Hang`], in only this many calls.
+    Times(u32, Box<Fault>),
 }
 
 impl Node {
@@ -49,10 +55,12 @@ impl Node {
 
     /// Makes every call that begins with the words of `command`, such as `qm set 200`, misbehave.
     pub fn add_fault(&self, command: &str, fault: Fault) -> Result<()> {
+        let _lock = self.lock_faults()?;
         self.append(FAULTS, &(serde_json::to_string(&(command, fault))? + "\n"))
     }
 
     pub fn clear_faults(&self) -> Result<()> {
+        let _lock = self.lock_faults()?;
         self.write(FAULTS, "")
     }
 
@@ -64,14 +72,26 @@ impl Node {
         Ok(log.write_all((serde_json::to_string(argv)? + "\n").as_bytes())?)
     }
 
-    pub(crate) fn fault_for(&self, argv: &[String]) -> Option<Fault> {
-        self.json_lines::<(String, Fault)>(FAULTS)
-            .filter(|(command, _)| {
-                let words: Vec<_> = command.split_whitespace().map(str::to_owned).collect();
-                argv.starts_with(&words)
-            })
-            .map(|(_, fault)| fault)
-            .last()
+    /// The last fault that was added for this call. One that is counted is used up by one.
+    pub(crate) fn take_fault(&self, argv: &[String]) -> Result<Option<Fault>> {
+        let _lock = self.lock_faults()?;
+        let mut faults: Vec<(String, Fault)> = self.json_lines(FAULTS).collect();
+        let found = faults.iter_mut().rfind(|(command, fault)| {
+            let words: Vec<_> = command.split_whitespace().map(str::to_owned).collect();
+            argv.starts_with(&words) && !matches!(fault, Fault::Times(0, _))
+        });
+        let Some((_, Fault::Times(left, fault))) = found else {
+            return Ok(found.map(|(_, fault)| fault.clone()));
+        };
+        *left -= 1;
+        let fault = (**fault).clone();
+        let line = |entry| Ok(serde_json::to_string(entry)? + "\n");
+        self.write(FAULTS, faults.iter().map(line).collect::<Result<String>>()?)?;
+        Ok(Some(fault))
+    }
+
+    fn lock_faults(&self) -> Result<File> {
+        Self::lock(&self.path("/var/lib/pve-cluster/faults.lock"))
     }
 
     fn json_lines<T: serde::de::DeserializeOwned>(&self, path: &str) -> impl Iterator<Item = T> {

@@ -9,6 +9,7 @@ use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 
 use super::Node;
 
+const IOMMU: &str = "/sys/devices/virtual/iommu/dmar0";
 const GPU: &str = "0000:00:02.0";
 
 impl Node {
@@ -79,6 +80,18 @@ impl Node {
         Ok(folder)
     }
 
+    /// Leaves sysfs as it is when the firmware has the IOMMU switched off. Add devices first.
+    pub fn remove_iommu(&self) -> Result<()> {
+        for list in ["/sys/class/iommu", "/sys/kernel/iommu_groups"] {
+            self.remove(list)?;
+            fs::create_dir(self.path(list))?;
+        }
+        for device in fs::read_dir(self.path("/sys/bus/pci/devices"))? {
+            fs::remove_file(device?.path().join("iommu_group"))?;
+        }
+        Ok(())
+    }
+
     /// Adds a USB device at `port`, such as `1-2`, and returns its folder in sysfs. `id` is
     /// `VENDOR:PRODUCT`, and `number` is the device's number on its bus.
     pub fn add_usb_device(
@@ -134,6 +147,8 @@ impl Node {
     pub(super) fn add_sample_devices(&self) -> Result<()> {
         self.add_device("/dev/net/tun", "misc", 10, 200)?;
         self.add_device("/dev/kvm", "misc", 10, 232)?;
+        fs::create_dir_all(self.path(IOMMU))?;
+        self.link("/sys/class/iommu/dmar0", IOMMU)?;
         let gpu = self.add_pci_device(GPU, "8086:46d1", "030000", "i915", 0)?;
         for (name, kind, minor) in [("card0", "card", 0), ("renderD128", "render", 128)] {
             let path = format!("/dev/dri/{name}");

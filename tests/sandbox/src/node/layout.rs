@@ -19,9 +19,31 @@ const PACKAGES: [(&str, &str); 6] = [
     ("qemu-server", "9.2.6"),
 ];
 
-const STORAGES: &str = "dir: local
+const MOUNTS: &str = "/proc/self/mounts";
+
+/// Which storages a node has.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Storages {
+    /// The folder `local`, with every content type.
+    Folder,
+    /// What the installer makes: `local` takes neither disks nor snippets, and `local-lvm` is thin.
+    Stock,
+}
+
+const FOLDER_STORAGES: &str = "dir: local
 \tpath /var/lib/vz
 \tcontent iso,vztmpl,backup,images,rootdir,snippets,import
+
+";
+
+const STOCK_STORAGES: &str = "dir: local
+\tpath /var/lib/vz
+\tcontent iso,vztmpl,backup,import
+
+lvmthin: local-lvm
+\tthinpool data
+\tvgname pve
+\tcontent rootdir,images
 
 ";
 
@@ -31,7 +53,7 @@ hostname: media
 memory: 1024
 net0: name=eth0,bridge=vmbr0,hwaddr=BC:24:11:00:01:00,ip=dhcp,type=veth
 ostype: debian
-rootfs: local:100/subvol-100-disk-0.subvol,size=0T
+rootfs: ROOT
 swap: 512
 unprivileged: 1
 ";
@@ -39,14 +61,14 @@ unprivileged: 1
 const VM: &str = "boot: order=scsi0
 ciuser: debian
 cores: 2
-ide2: local:200/vm-200-cloudinit.qcow2,media=cdrom
+ide2: SEED,media=cdrom
 ipconfig0: ip=192.0.2.20/24,gw=192.0.2.1
 memory: 2048
 meta: creation-qemu=10.0.13,ctime=1767225600
 name: web
 net0: virtio=BC:24:11:00:02:00,bridge=vmbr0
 ostype: l26
-scsi0: local:200/vm-200-disk-0.raw,size=64M
+scsi0: DISK,size=64M
 scsihw: virtio-scsi-single
 smbios1: uuid=6f0c2f6e-3b1d-4c57-9a52-0d1c6b7e0200
 vmgenid: 0b5e8a1c-7d42-4f69-8c3e-5a9f2d410200
@@ -73,7 +95,8 @@ impl Node {
             "/proc/sys/kernel/random/boot_id",
             crate::random::uuid() + "\n",
         )?;
-        self.make_folders("/sys/class/net/vmbr0/bridge")?;
+        self.add_bridge("vmbr0")?;
+        self.add_mount("/")?;
         self.write("/var/lib/dpkg/status", "")?;
         for (package, version) in PACKAGES {
             self.set_package_version(package, version)?;
@@ -97,9 +120,8 @@ impl Node {
             self.make_folders(&folder)?;
             self.link(&format!("/etc/pve/{}", kind.folder()), &folder)?;
         }
-        let members = format!("{{\n\"nodename\": \"{}\",\n\"version\": 0\n}}\n", self.name);
-        self.write("/etc/pve/.members", members)?;
-        self.write("/etc/pve/storage.cfg", STORAGES)?;
+        self.write_lone_members()?;
+        self.write("/etc/pve/storage.cfg", FOLDER_STORAGES)?;
         self.write("/etc/pve/datacenter.cfg", "keyboard: en-us\n")?;
         self.write(
             "/etc/pve/user.cfg",
@@ -108,21 +130,96 @@ impl Node {
         self.refresh_vmlist()
     }
 
-    /// Adds the stopped container 100 and the VM 200, which has booted once.
+    /// Gives a node that has no guests yet the installer's storages.
+    pub fn use_stock_storages(&self) -> Result<()> {
+        self.remove("/var/lib/vz/snippets")?;
+        self.write("/etc/pve/storage.cfg", STOCK_STORAGES)
+    }
+
+    /// Adds the stopped container 100 and the VM 200, which has booted once, but not since the
+    /// node did. Their volumes are on `local-lvm` if the node has it.
     pub fn add_sample_guests(&self) -> Result<()> {
-        self.add_guest(GuestKind::Container, 100, CONTAINER)?;
-        let etc = "/var/lib/vz/images/100/subvol-100-disk-0.subvol/etc";
-        self.write(format!("{etc}/passwd"), "root:x:0:0:root:/root:/bin/bash\n")?;
-        self.write(
-            format!("{etc}/group"),
+        let stock = self.read("/etc/pve/storage.cfg")? == STOCK_STORAGES;
+        let [root, size, disk, seed] = if stock {
+            [
+                "local-lvm:vm-100-disk-0",
+                "64M",
+                "local-lvm:vm-200-disk-0",
+                "local-lvm:vm-200-cloudinit",
+            ]
+        } else {
+            [
+                "local:100/subvol-100-disk-0.subvol",
+                "0T",
+                "local:200/vm-200-disk-0.raw",
+                "local:200/vm-200-cloudinit.qcow2",
+            ]
+        };
+        let container = CONTAINER.replace("ROOT", &format!("{root},size={size}"));
+        self.add_guest(GuestKind::Container, 100, container)?;
+        self.add_volume(root, 64 << 20)?;
+        self.write_in_volume(root, "/etc/passwd", "root:x:0:0:root:/root:/bin/bash\n")?;
+        self.write_in_volume(
+            root,
+            "/etc/group",
             "root:x:0:\ndialout:x:20:\nvideo:x:44:\nrender:x:104:\n",
         )?;
 
-        self.add_guest(GuestKind::Vm, 200, VM)?;
-        self.make_folders("/var/lib/vz/images/200")?;
-        fs::File::create(self.path("/var/lib/vz/images/200/vm-200-disk-0.raw"))?
-            .set_len(64 << 20)?;
-        self.write_seed(200)
+        let vm = VM.replace("DISK", disk).replace("SEED", seed);
+        self.add_guest(GuestKind::Vm, 200, vm)?;
+        self.add_volume(disk, 64 << 20)?;
+        self.write_seed(200)?;
+        self.deactivate_volumes(200)
+    }
+
+    /// Adds an empty volume, such as `local-lvm:vm-101-disk-0`. A logical volume has no device yet.
+    pub fn add_volume(&self, id: &str, size: u64) -> Result<()> {
+        tools::Volume::find(self, id)?.create(size, None)
+    }
+
+    /// Writes a file in the file system of a container's volume.
+    pub fn write_in_volume(&self, id: &str, path: &str, content: impl AsRef<[u8]>) -> Result<()> {
+        Self::new(tools::Volume::find(self, id)?.files(), "").write(path, content)
+    }
+
+    /// Takes away the devices of a guest's logical volumes, as a reboot of the node does.
+    pub fn deactivate_volumes(&self, vmid: u32) -> Result<()> {
+        let volumes = tools::pooled_volumes(self, vmid)?;
+        volumes.iter().for_each(|volume| volume.remove_device(self));
+        Ok(())
+    }
+
+    /// Lists a file system as mounted at `path`, and makes that folder.
+    pub fn add_mount(&self, path: &str) -> Result<()> {
+        fs::create_dir_all(self.path(path))?;
+        let point = path.replace(' ', "\\040");
+        let number = self.mount_points().len() + 1;
+        self.append(
+            "/proc/self/mountinfo",
+            &format!("{number} 1 0:{number} / {point} rw - ext4 /dev/dm-{number} rw\n"),
+        )?;
+        self.append(MOUNTS, &format!("/dev/dm-{number} {point} ext4 rw 0 0\n"))
+    }
+
+    pub(crate) fn mount_points(&self) -> Vec<String> {
+        let table = self.read(MOUNTS).unwrap_or_default();
+        let points = table.lines().filter_map(|line| line.split(' ').nth(1));
+        points.map(|point| point.replace("\\040", " ")).collect()
+    }
+
+    pub fn add_bridge(&self, name: &str) -> Result<()> {
+        self.make_folders(&format!("/sys/class/net/{name}/bridge"))?;
+        self.write(format!("/sys/class/net/{name}/mtu"), "1500\n")
+    }
+
+    pub(crate) fn has_bridge(&self, name: &str) -> bool {
+        self.path("/sys/class/net").join(name).exists()
+    }
+
+    /// Gives a guest a replication job.
+    pub fn add_replication_job(&self, vmid: u32, target: &str) -> Result<()> {
+        let job = format!("local: {vmid}-0\n\ttarget {target}\n\n");
+        self.append("/etc/pve/replication.cfg", &job)
     }
 
     /// Writes a VM's cloud-init disk as a start would now.

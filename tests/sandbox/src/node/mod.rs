@@ -3,6 +3,7 @@
 mod calls;
 mod devices;
 mod layout;
+mod quorum;
 mod running;
 mod vmlist;
 
@@ -16,9 +17,10 @@ use anyhow::{Context, Result};
 
 pub use calls::Fault;
 pub(crate) use calls::OWNER;
+pub use layout::Storages;
 pub(crate) use vmlist::Keeper;
 
-use crate::random;
+use crate::{random, tools};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum GuestKind {
@@ -56,6 +58,8 @@ pub struct Node {
     root: PathBuf,
     name: String,
     in_batch: Arc<AtomicBool>,
+    /// In a stand-in, the fault that this call is to meet in the middle of its work.
+    pub(crate) fault: Option<Fault>,
 }
 
 impl Node {
@@ -65,6 +69,7 @@ impl Node {
             root: root.into(),
             name: name.into(),
             in_batch: Arc::default(),
+            fault: None,
         }
     }
 
@@ -174,9 +179,37 @@ impl Node {
         Ok(())
     }
 
-    pub(crate) fn has_quorum(&self) -> bool {
+    /// The root of the node that holds the cluster's shared files.
+    pub(crate) fn cluster_root(&self) -> Result<PathBuf> {
+        let nodes = self.path("/etc/pve/nodes").canonicalize()?;
+        let root = nodes.ancestors().nth(3).context("/etc/pve has no root")?;
+        Ok(root.to_owned())
+    }
+
+    pub(crate) fn is_member(&self, name: &str) -> bool {
         self.members()
-            .is_ok_and(|members| members["cluster"]["quorate"] != 0)
+            .is_ok_and(|members| members["nodelist"][name].is_object())
+    }
+
+    /// The cluster's other nodes that are online.
+    pub(crate) fn peers(&self) -> Result<Vec<Self>> {
+        let members = self.members()?;
+        let listed = members["nodelist"].as_object().into_iter().flatten();
+        Ok(listed
+            .filter(|(name, member)| **name != self.name && member["online"] == 1)
+            .map(|(name, _)| Self::new(self.root.with_file_name(name), name))
+            .collect())
+    }
+
+    /// Migrates a guest to the node `to`, with its local volumes, and running if it was.
+    pub(crate) fn hand_over(&self, vmid: u32, to: &Self) -> Result<()> {
+        let config = self.config_path(vmid)?;
+        let running = self.is_running(vmid);
+        self.set_running(vmid, false)?;
+        tools::move_volumes(self, to, vmid)?;
+        fs::rename(self.path(&config), to.path(&config))?;
+        to.set_running(vmid, running)?;
+        to.refresh_vmlist()
     }
 
     fn members(&self) -> Result<serde_json::Value> {

@@ -19,7 +19,8 @@ impl Node {
             || sockets.lines().any(|line| line.ends_with(&socket(vmid)))
     }
 
-    /// Shows a guest as running or stopped, and does nothing else that a start or a stop would.
+    /// Shows a guest as stopped, or as running with the config that it has now. Nothing is checked,
+    /// and no pending change is applied.
     pub fn set_running(&self, vmid: u32, running: bool) -> Result<()> {
         let kind = self.kind_of(vmid);
         let kind = kind.with_context(|| format!("{} has no guest {vmid}", self.name))?;
@@ -42,10 +43,18 @@ impl Node {
         }
         if running {
             fs::create_dir_all(cgroup)?;
+            let config = fs::read(self.path(kind.config_path(vmid)))?;
+            self.write(Self::run_state(vmid, "config"), config)
         } else {
-            fs::remove_dir_all(cgroup)?;
+            // A guest that a test made run by hand has no such state.
+            let _ = self.remove(Self::run_state(vmid, ""));
+            Ok(fs::remove_dir_all(cgroup)?)
         }
-        Ok(())
+    }
+
+    /// A file of what a running guest was given, which no file of a real node shows.
+    pub(crate) fn run_state(vmid: u32, name: &str) -> String {
+        format!("/var/lib/sandbox/running/{vmid}/{name}")
     }
 
     /// Whether `qm guest cmd VMID ping` gets an answer while the VM runs. At first it does not.

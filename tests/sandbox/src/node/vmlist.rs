@@ -33,8 +33,8 @@ struct Stamp {
 impl Node {
     /// Brings `.vmlist` up to date with the configs of all nodes.
     pub fn refresh_vmlist(&self) -> Result<()> {
-        let nodes = self.path("/etc/pve/nodes").canonicalize()?;
-        let holder = nodes.ancestors().nth(3).context("/etc/pve has no root")?;
+        let holder = self.cluster_root()?;
+        let nodes = holder.join("etc/pve/nodes");
         let database = holder.join("var/lib/pve-cluster/versions.json");
         let _lock = Self::lock(&database.with_extension("lock"))?;
 

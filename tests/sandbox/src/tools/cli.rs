@@ -34,7 +34,8 @@ impl Syntax {
                 arguments.extend(&mut args);
                 break;
             }
-            let Some(option) = arg.strip_prefix("--").or(arg.strip_prefix('-')) else {
+            let option = arg.strip_prefix("--").or(arg.strip_prefix('-'));
+            let Some(option) = option.filter(|option| !option.is_empty()) else {
                 arguments.push(arg);
                 continue;
             };
@@ -113,6 +114,16 @@ impl Call {
 
     pub fn refuse_with(&self, code: u8, key: &str, problem: &str) -> anyhow::Error {
         refusal(code, self.usage, key, problem)
+    }
+
+    /// Fails if any key could not be applied.
+    pub fn refuse_all(&self, code: u8, failures: &[(String, String)]) -> Result<()> {
+        let Some(((key, problem), others)) = failures.split_first() else {
+            return Ok(());
+        };
+        let line = |(key, problem): &(String, String)| format!("\n{key}: {problem}\n");
+        let others: String = others.iter().map(line).collect();
+        Err(self.refuse_with(code, key, &format!("{problem}\n{others}")))
     }
 }
 

@@ -110,10 +110,10 @@ impl<'a> Guest<'a> {
             kind.folder()
         );
         let temporary = format!("{path}.tmp.{}", process::id());
-        ensure!(
-            node.has_quorum(),
-            "unable to open file '{temporary}' - Permission denied"
-        );
+        if !node.has_quorum() {
+            let message = format!("unable to open file '{temporary}' - Permission denied");
+            return Err(exit(ENOENT, message));
+        }
         ensure!(
             bytes.len() <= MAX_SIZE,
             "unable to write '{temporary}' - File too large"
@@ -130,6 +130,15 @@ impl<'a> Guest<'a> {
 
     pub fn is_running(&self) -> bool {
         self.node.is_running(self.vmid)
+    }
+
+    pub fn is_replicated(&self) -> bool {
+        let jobs = self
+            .node
+            .read("/etc/pve/replication.cfg")
+            .unwrap_or_default();
+        let heading = format!("local: {}-", self.vmid);
+        jobs.lines().any(|line| line.starts_with(&heading))
     }
 
     /// Takes `--delete` and `--revert`, leaving only the values to set.
@@ -179,14 +188,16 @@ impl<'a> Guest<'a> {
         Ok(())
     }
 
-    /// Marks the guest as running, and lists the start among the node's finished tasks.
-    pub fn finish_start(&self, config: &Config) -> Result<()> {
-        self.node.set_running(self.vmid, true)?;
-        self.log_start()?;
-        self.run_hookscript(config, "post-start")
+    /// Runs `start` as a task, and lists it among the node's finished tasks with its outcome.
+    pub fn start_task(&self, start: impl FnOnce() -> Result<()>) -> Result<()> {
+        let outcome = perl::task(start);
+        let error = outcome.as_ref().err().map(ToString::to_string);
+        self.log_start(error.as_deref().unwrap_or("OK"))?;
+        outcome
     }
 
-    pub fn log_start(&self) -> Result<()> {
+    pub fn log_start(&self, status: &str) -> Result<()> {
+        let status = status.replace('\n', " ");
         let task = if self.kind == GuestKind::Vm {
             "qmstart"
         } else {
@@ -194,14 +205,22 @@ impl<'a> Guest<'a> {
         };
         let (node, pid, time, vmid) = (self.node.name(), process::id(), now(), self.vmid);
         let line = format!(
-            "UPID:{node}:{pid:08X}:00000000:{time:08X}:{task}:{vmid}:root@pam: {time:08X} OK\n"
+            "UPID:{node}:{pid:08X}:00000000:{time:08X}:{task}:{vmid}:root@pam: {time:08X} {status}\n"
         );
         self.node.append("/var/log/pve/tasks/index", &line)
     }
 
-    pub fn halt(&self, config: &Config) -> Result<()> {
+    /// Stops the guest, and has `clean_up` apply what was pending.
+    pub fn halt(
+        &self,
+        config: &mut Config,
+        clean_up: impl FnOnce(&mut Config) -> Result<()>,
+    ) -> Result<()> {
         self.run_hookscript(config, "pre-stop")?;
         self.node.set_running(self.vmid, false)?;
+        if let Err(error) = clean_up(config) {
+            warn(format!("{error:#}"));
+        }
         self.run_hookscript(config, "post-stop")
     }
 }
@@ -230,7 +249,7 @@ pub fn unique_tags(list: &str) -> String {
     Vec::from_iter(tags).join(";")
 }
 
-const BARE: Syntax = Syntax {
+pub const BARE: Syntax = Syntax {
     usage: "<command> <vmid>",
     arguments: &[VMID],
     options: &[],

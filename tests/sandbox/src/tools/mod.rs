@@ -7,6 +7,7 @@ mod cli;
 mod config;
 mod disk;
 mod guest;
+mod ha;
 mod pct;
 mod perl;
 mod pvesh;
@@ -28,6 +29,7 @@ use anyhow::{Result, bail};
 use crate::node::OWNER;
 use crate::{Fault, Node};
 pub(crate) use qm::write_seed;
+pub(crate) use storage::{Volume, move_volumes, pooled_volumes};
 
 pub const NAMES: [&str; 6] = ["pct", "qm", "pvesm", "pvesh", "pveum", "sendmail"];
 
@@ -51,20 +53,25 @@ pub fn run_if_invoked() -> Option<ExitCode> {
         if name == "sendmail" {
             return deliver_mail(&node);
         }
+        let mut fault = None;
         if env::var_os(OWNER).is_none() {
             let words = args.iter().map(|arg| arg.to_string_lossy().into_owned());
             let argv: Vec<_> = [name.to_owned()].into_iter().chain(words).collect();
             node.log_call(&argv)?;
-            if !act_out_fault(&node, &argv)? {
-                return Ok(());
-            }
+            fault = wait_out_delays(&node, &argv)?;
         }
-        let Ok(node) = Node::open(root) else {
+        match fault {
+            Some(Fault::Fail(message)) => bail!(message),
+            Some(Fault::DoNothing) => return Ok(()),
+            _ => {}
+        }
+        let Ok(mut node) = Node::open(root) else {
             return Err(perl::exit(
                 255,
                 "ipcc_send_rec[1] failed: Connection refused",
             ));
         };
+        node.fault = fault;
         let args: Vec<_> = args.iter().map(|arg| perl::from_argument(arg)).collect();
         let args: Vec<_> = args.iter().map(String::as_str).collect();
         match name {
@@ -85,18 +92,16 @@ fn deliver_mail(node: &Node) -> Result<()> {
     Ok(Node::lock(&node.path("/var/mail/root"))?.write_all(message.as_bytes())?)
 }
 
-/// Returns whether the tool should go on to do its work.
-fn act_out_fault(node: &Node, argv: &[String]) -> Result<bool> {
+/// Returns the fault that is left to act out.
+fn wait_out_delays(node: &Node, argv: &[String]) -> Result<Option<Fault>> {
     loop {
-        match node.fault_for(argv) {
-            None => return Ok(true),
-            Some(Fault::Fail(message)) => bail!(message),
-            Some(Fault::DoNothing) => return Ok(false),
+        match node.take_fault(argv)? {
             Some(Fault::Hang) => sleep(Duration::from_millis(20)),
             Some(Fault::Delay(time)) => {
                 sleep(time);
-                return Ok(true);
+                return Ok(None);
             }
+            fault => return Ok(fault),
         }
     }
 }

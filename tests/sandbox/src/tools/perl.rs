@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, fmt};
 
 /// An uncaught `die` exits with whatever `errno` was, and most often that is this.
@@ -27,6 +28,16 @@ impl std::error::Error for Exit {}
 /// An error that ends the tool with `code`. Any other ends it with 255.
 pub fn exit(code: u8, message: impl Into<String>) -> anyhow::Error {
     Exit(code, message.into()).into()
+}
+
+static IN_TASK: AtomicBool = AtomicBool::new(false);
+
+/// Runs `work` as a task. Its log is copied to stdout, warnings too, and a failure exits with 255.
+pub fn task<T>(work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+    IN_TASK.store(true, Ordering::Relaxed);
+    let outcome = work();
+    IN_TASK.store(false, Ordering::Relaxed);
+    outcome.map_err(|error| anyhow::anyhow!("{error:#}"))
 }
 
 pub fn die(error: anyhow::Error) -> ExitCode {
@@ -70,6 +81,9 @@ pub fn say(line: impl AsRef<str>) {
 }
 
 pub fn warn(line: impl AsRef<str>) {
+    if IN_TASK.load(Ordering::Relaxed) {
+        return say(line);
+    }
     let _ = io::stderr().write_all(&to_bytes(&format!("{}\n", line.as_ref())));
 }
 

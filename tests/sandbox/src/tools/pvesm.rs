@@ -1,10 +1,14 @@
 //! The stand-in for `pvesm`.
 
-use anyhow::Result;
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom, Write};
+
+use anyhow::{Result, bail, ensure};
 use nix::sys::statvfs::statvfs;
 
 use super::cli::Syntax;
-use super::perl::say;
+use super::disk;
+use super::perl::{say, warn};
 use super::schema::{Kind, VOLUME};
 use super::storage::{Storage, Volume};
 use crate::Node;
@@ -19,9 +23,59 @@ pub fn run(node: &Node, args: &[&str]) -> Result<()> {
         ["path", rest @ ..] => {
             Volume::find(node, PATH.parse(rest)?.argument("volume")).map(|volume| say(volume.path))
         }
+        ["export", rest @ ..] => export(node, rest),
         ["status", rest @ ..] => status(node, rest),
         _ => super::unknown_command("pvesm", args),
     }
+}
+
+/// Writes the size as eight bytes, least significant first, and then the disk as a guest sees it.
+/// It activates nothing, so a logical volume must have its device already.
+fn export(node: &Node, args: &[&str]) -> Result<()> {
+    const SYNTAX: Syntax = Syntax {
+        usage: "pvesm export <volume> <format> <filename> [OPTIONS]",
+        arguments: &[
+            ("volume", VOLUME),
+            ("format", Kind::Choice("raw+size")),
+            ("filename", Kind::Choice("-")),
+        ],
+        options: &[],
+    };
+    let volume = Volume::find(node, SYNTAX.parse(args)?.argument("volume"))?;
+    let path = &volume.path;
+    let mut raw = if volume.is_logical() {
+        let Ok(device) = File::open(node.path(path)) else {
+            warn(format!(
+                "blockdev: cannot open {path}: No such file or directory"
+            ));
+            bail!("command '/sbin/blockdev --getsize64 {path}' failed: exit code 1");
+        };
+        device
+    } else {
+        let plugin = if volume.kind == "zfspool" {
+            "ZFSPool"
+        } else {
+            "Dir"
+        };
+        ensure!(
+            volume.kind != "zfspool" && volume.format != "subvol",
+            "volume export format raw+size not available for PVE::Storage::{plugin}Plugin"
+        );
+        let (image, copy) = (
+            volume.open()?,
+            tempfile::NamedTempFile::new_in(node.path("/tmp"))?,
+        );
+        disk::create(copy.path(), "raw", image.size, Some(&image))?;
+        copy.into_file()
+    };
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(&raw.seek(SeekFrom::End(0))?.to_le_bytes())?;
+    raw.rewind()?;
+    let size = io::copy(&mut raw, &mut stdout)?;
+    stdout.flush()?;
+    // Both `dd` and `rbd` report their progress.
+    warn(format!("{size} bytes copied"));
+    Ok(())
 }
 
 fn status(node: &Node, args: &[&str]) -> Result<()> {

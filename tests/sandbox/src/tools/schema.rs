@@ -251,3 +251,10 @@ pub fn addresses(list: &str) -> Checked<()> {
         None => Ok(()),
     }
 }
+
+pub fn startup_order(text: &str) -> Checked<()> {
+    let is_valid = |part| matches(r"\s*|(order=|up=|down=)?\d+", part);
+    (!["", "0"].contains(&text) && text.split(',').all(is_valid))
+        .then_some(())
+        .ok_or("unable to parse startup options".into())
+}

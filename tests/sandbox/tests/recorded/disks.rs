@@ -86,6 +86,10 @@ fn block_storage_gets_raw_volumes_with_plain_names() {
             "zfspool: tank\n\tpool tank/data\n\tcontent images\n",
         )
         .unwrap();
+    lab.fails(
+        "qm set 200 --scsi1 tank:1,format=qcow2",
+        "unsupported format",
+    );
     lab.ok("qm set 200 --scsi1 tank:0,import-from=/source.raw,format=qcow2");
     assert!(
         lab.config(200)

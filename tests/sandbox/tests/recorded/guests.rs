@@ -1,53 +1,9 @@
-//! What no recording covers: starts, `.vmlist`, faults and `pveum`, as Proxmox's source has them.
+//! What no recording covers: changes, `.vmlist`, faults and `pveum`, as Proxmox's source has them.
 
 use pvehatch_sandbox::Fault;
 use serde_json::Value;
 
 use crate::{Lab, text};
-
-#[test]
-fn a_container_does_not_start_without_what_its_config_names() {
-    let lab = Lab::with_guests();
-    lab.node.link("/srv/link", "/srv/media").unwrap();
-    lab.node
-        .write_script("/var/lib/vz/snippets/no.sh", "#!/bin/sh\nexit 3\n")
-        .unwrap();
-    let sound = lab.config(100);
-    for (line, message) in [
-        ("dev0: /dev/absent", "Device /dev/absent does not exist"),
-        (
-            "mp0: /srv/absent,mp=/m",
-            "directory '/srv/absent' does not exist",
-        ),
-        ("mp0: /srv/link,mp=/m", "symlink encountered"),
-        (
-            "hookscript: local:snippets/no.sh",
-            "hookscript error for 100 on pre-start",
-        ),
-        (
-            "lxc.mount.entry: /srv/absent m none bind,create=dir",
-            "Failed to mount",
-        ),
-        (
-            "lxc.idmap: u 1037 1037 1",
-            "uid range [1037-1038) -> [1037-1038) not allowed",
-        ),
-    ] {
-        lab.node
-            .write("/etc/pve/lxc/100.conf", format!("{sound}{line}\n"))
-            .unwrap();
-        lab.fails("pct start 100", message);
-        assert!(!lab.node.is_running(100));
-    }
-    lab.node.append("/etc/subuid", "root:1037:1\n").unwrap();
-    lab.ok("pct start 100");
-    assert!(
-        lab.node
-            .read("/proc/net/unix")
-            .unwrap()
-            .ends_with(" @/var/lib/lxc/100/command\n")
-    );
-}
 
 #[test]
 fn a_running_guest_hot_plugs_what_it_can_and_takes_the_rest_at_a_reboot() {
@@ -83,6 +39,124 @@ fn a_running_guest_hot_plugs_what_it_can_and_takes_the_rest_at_a_reboot() {
         assert_eq!(
             lab.ok(&format!("{tool} status {vmid}")),
             "status: stopped\n"
+        );
+    }
+}
+
+#[test]
+fn a_stop_applies_what_was_pending_and_a_hibernation_does_not() {
+    let lab = Lab::with_guests();
+    lab.ok("pct start 100");
+    lab.ok("pct set 100 --features keyctl=1");
+    lab.ok("pct stop 100");
+    assert!(!lab.config(100).contains('['));
+
+    lab.ok("qm start 200");
+    lab.ok("qm set 200 --cores 4");
+    lab.ok("qm suspend 200 --todisk 1");
+    lab.fails("qm set 200 --cores 3", "VM is locked (suspended)");
+    assert!(lab.ok("qm start 200").contains("generating cloud-init ISO"));
+    let config = lab.config(200);
+    assert!(
+        config.ends_with("[PENDING]\ncores: 4\n") && !config.contains("suspend"),
+        "{config}"
+    );
+    lab.ok("qm shutdown 200");
+    assert!(!lab.config(200).contains('['));
+}
+
+#[test]
+fn a_device_that_a_running_container_had_cannot_be_plugged_in_again() {
+    let lab = Lab::with_guests();
+    lab.ok("pct set 100 --dev255 /dev/net/tun");
+    lab.ok("pct start 100");
+    let before = lab.config(100);
+    lab.fails(
+        "pct set 100 --delete dev255 --dev3 /dev/net/tun",
+        "File exists",
+    );
+    assert_eq!(lab.config(100), before);
+    lab.ok("pct set 100 --delete dev255");
+    lab.ok("pct reboot 100");
+    lab.ok("pct set 100 --dev3 /dev/net/tun");
+}
+
+#[test]
+fn a_counted_fault_ends_and_a_vms_failed_hot_plug_stays_pending() {
+    let lab = Lab::with_guests();
+    lab.ok("qm start 200");
+    let fault = Fault::HotplugFails("still busy in guest?".into());
+    lab.node
+        .add_fault("qm set", Fault::Times(1, fault.into()))
+        .unwrap();
+    let output = lab.run_as_agent("qm set 200 --delete net0 --onboot 1");
+    assert!(text(&output.stderr).contains("net0: hotplug problem - still busy"));
+    let config = lab.config(200);
+    assert!(
+        config.contains("onboot: 1\n") && config.ends_with("[PENDING]\ndelete: net0\n"),
+        "{config}"
+    );
+    assert!(
+        lab.run_as_agent("qm set 200 --delete net0")
+            .status
+            .success()
+    );
+    assert!(!lab.config(200).contains("PENDING"));
+}
+
+#[test]
+fn a_replicated_vm_takes_a_local_disk_only_if_it_is_left_out() {
+    let lab = Lab::with_guests();
+    lab.node.add_replication_job(200, "pve2").unwrap();
+    lab.fails("qm set 200 --scsi1 local:1", "non-replicatable volume");
+    lab.fails("qm set 200 --scsi1 /dev/kvm", "pass-through volume");
+    lab.ok("qm set 200 --scsi1 local:1,replicate=0");
+}
+
+#[test]
+fn the_options_that_only_root_sets_are_checked() {
+    let lab = Lab::with_guests();
+    lab.node
+        .write("/var/lib/vz/template/iso/a.iso", [0; 512])
+        .unwrap();
+    for (start, good, bad) in [
+        ("qm set 200 --scsi1 local:1,serial=", "EX%2001", "a/b"),
+        (
+            "qm set 200 --scsi2 local:1,wwn=",
+            "0x5000c50015ea71ac",
+            "0x50",
+        ),
+        ("qm set 200 --ide0 local:iso/a.iso,media=", "cdrom", "disk"),
+        (
+            "qm set 200 --hostpci0 00:02.0,legacy-igd=1,sub-vendor-id=",
+            "0x8086",
+            "8086",
+        ),
+        ("qm set 200 --ivshmem ", "size=32,name=glass", "name=glass"),
+        ("qm set 200 --keephugepages ", "1", "2"),
+        (
+            "qm set 200 --spice_enhancements videostreaming=",
+            "all",
+            "on",
+        ),
+        ("qm set 200 --vmgenid ", "0", "2"),
+        ("qm set 200 --rng0 ", "/dev/urandom,period=500", "/dev/zero"),
+        ("qm set 200 --startup ", "order=2,up=30", "first"),
+        ("qm set 200 --amd-sev ", "snp,no-debug=1", "no-debug=1"),
+        (
+            "pct set 100 --mp0 /srv/media,mp=/m,acl=1,quota=0,mountoptions=",
+            "noatime;nosuid",
+            "noatime;",
+        ),
+    ] {
+        lab.fails(
+            &format!("{start}{bad}"),
+            "400 Parameter verification failed",
+        );
+        lab.ok(&format!("{start}{good}"));
+        assert!(
+            (lab.config(100) + &lab.config(200)).contains(good),
+            "{start}{good}"
         );
     }
 }
@@ -127,13 +201,7 @@ fn faults_and_the_log_concern_only_calls_that_are_not_the_owners() {
         .add_fault("pct set 100", Fault::Fail("no luck".into()))
         .unwrap();
     lab.ok("pct set 100 --cores 3");
-    let output = lab
-        .node
-        .tool("pct")
-        .env_clear()
-        .args(["set", "100", "--cores", "4"])
-        .output()
-        .unwrap();
+    let output = lab.run_as_agent("pct set 100 --cores 4");
     assert_eq!(
         (output.status.code(), text(&output.stderr)),
         (Some(255), "no luck\n".into())

@@ -7,7 +7,10 @@ mod commands;
 mod configs;
 mod disks;
 mod guests;
+mod running;
 mod seeds;
+mod starts;
+mod stock;
 
 use std::path::Path;
 use std::process::{Command, Output};
@@ -42,6 +45,13 @@ impl Lab {
         lab
     }
 
+    fn stock() -> Self {
+        let lab = Self::empty();
+        lab.node.use_stock_storages().unwrap();
+        lab.node.add_sample_guests().unwrap();
+        lab
+    }
+
     fn run(&self, line: &str) -> Output {
         let mut words = line.split(' ');
         self.node
@@ -68,6 +78,13 @@ impl Lab {
             "{line}: {}",
             text(&output.stderr)
         );
+    }
+
+    /// Runs a tool as the agent would, so that it meets faults.
+    fn run_as_agent(&self, line: &str) -> Output {
+        let mut words = line.split(' ');
+        let mut tool = self.node.tool(words.next().unwrap());
+        tool.env_clear().args(words).output().unwrap()
     }
 
     fn config(&self, vmid: u32) -> String {

@@ -1,16 +1,23 @@
 //! The stand-in for `pct`.
 
+mod files;
+mod idmap;
+mod inside;
+mod lxc;
 mod options;
 mod power;
 mod set;
 
 use std::os::unix::fs::FileTypeExt;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
+use super::config::{Config, RAW_LINES, Settings};
 use super::guest;
 use super::perl::{self, ENOENT, exit};
+use super::schema::slot;
 use crate::{GuestKind::Container, Node};
+use options::{DEVICE, MOUNT, ROOTFS};
 pub use options::{OPTIONS, is_raw_key};
 
 pub fn run(node: &Node, args: &[&str]) -> Result<()> {
@@ -20,11 +27,62 @@ pub fn run(node: &Node, args: &[&str]) -> Result<()> {
             action @ ("start" | "shutdown" | "stop" | "reboot"),
             rest @ ..,
         ] => power::run(node, action, rest),
+        ["exec", rest @ ..] => files::exec(node, rest),
+        ["mount", rest @ ..] => files::mount(node, rest),
+        ["unmount", rest @ ..] => files::unmount(node, rest),
         ["config", rest @ ..] => guest::print_config(node, Container, rest),
         ["status", rest @ ..] => guest::status(node, Container, rest),
         ["unlock", rest @ ..] => guest::unlock(node, Container, rest),
         _ => super::unknown_command("pct", args),
     }
+}
+
+/// The values of `mpN` or `devN`, from the lowest slot up.
+fn slots<'a>(config: &'a Config, prefix: &str) -> Vec<&'a str> {
+    let numbered = |(key, value): (&String, &'a String)| Some((slot(key, prefix)?, value.as_str()));
+    let mut slots: Vec<_> = config.main.iter().filter_map(numbered).collect();
+    slots.sort_unstable();
+    slots.into_iter().map(|(_, value)| value).collect()
+}
+
+/// The root and the mount points, in the order in which they are mounted.
+fn mount_points(config: &Config) -> Result<Vec<Settings>> {
+    let root = config.get("rootfs").map(|value| ROOTFS.parse(value));
+    let others = slots(config, "mp")
+        .into_iter()
+        .map(|value| MOUNT.parse(value));
+    root.into_iter().chain(others).collect()
+}
+
+fn is_on(properties: &Settings, key: &str) -> bool {
+    properties.get(key).is_some_and(|value| value == "1")
+}
+
+/// Whether a bind that is not marked as shared keeps the container from migrating.
+pub fn has_local_mounts(config: &Config) -> bool {
+    let mounts = mount_points(config).unwrap_or_default();
+    mounts
+        .iter()
+        .any(|mount| mount["volume"].starts_with('/') && !is_on(mount, "shared"))
+}
+
+/// The values of the `lxc.*` lines with this key.
+fn raw_values<'a>(config: &'a Config, key: &'a str) -> impl Iterator<Item = &'a str> {
+    let lines = config.get(RAW_LINES).unwrap_or_default().lines();
+    lines.filter_map(move |line| line.strip_prefix(key)?.strip_prefix(": "))
+}
+
+fn device_path(value: &str) -> Result<String> {
+    DEVICE
+        .parse(value)?
+        .remove("path")
+        .context("Path has to be defined")
+}
+
+/// Writing LXC's own config needs the numbers of every `devN`.
+fn check_devices(node: &Node, config: &Config) -> Result<()> {
+    let mut devices = slots(config, "dev").into_iter();
+    devices.try_for_each(|value| check_device(node, &device_path(value)?))
 }
 
 fn check_device(node: &Node, path: &str) -> Result<()> {

@@ -12,7 +12,7 @@ pub const OPTIONS: Fields = &[
     ),
     ("cpuunits|snaptime|swap|tty", COUNT),
     (
-        "description|entrypoint|env|net#32|parent|searchdomain|snapstate|startup|tags|timezone",
+        "description|entrypoint|env|net#32|parent|searchdomain|snapstate|tags|timezone",
         Text,
     ),
     ("arch", Choice("amd64 i386 arm64 armhf riscv32 riscv64")),
@@ -39,6 +39,7 @@ pub const OPTIONS: Fields = &[
         ),
     ),
     ("rootfs", Of(&ROOTFS)),
+    ("startup", Format(schema::startup_order)),
 ];
 
 pub const DEVICE: Properties = Properties {
@@ -71,7 +72,7 @@ const VOLUME_FIELDS: Fields = &[
     ),
     (
         "mountoptions",
-        Pattern("((discard|lazytime|noatime|nodev|noexec|nosuid)(;|$))+"),
+        Pattern(r"((discard|lazytime|noatime|nodev|noexec|nosuid)(;\b|$))+"),
     ),
 ];
 

@@ -1,14 +1,16 @@
-//! `pct start`, `shutdown`, `stop` and `reboot`. A start fails where LXC's would.
+//! `pct start`, `shutdown`, `stop` and `reboot`.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::options::{DEVICE, MOUNT};
-use super::{check_bind_source, check_device, set};
+use super::idmap::IdMap;
+use super::{check_devices, files, is_on, lxc, mount_points, set};
 use crate::tools::cli::{Syntax, VMID};
-use crate::tools::config::{Config, RAW_LINES};
+use crate::tools::config::Config;
 use crate::tools::guest::Guest;
-use crate::tools::perl::{self, warn};
-use crate::tools::schema::{COUNT, Kind, slot};
+use crate::tools::ha;
+use crate::tools::perl::warn;
+use crate::tools::schema::{COUNT, Kind};
+use crate::tools::storage::Volume;
 use crate::{GuestKind, Node};
 
 const SYNTAX: Syntax = Syntax {
@@ -20,91 +22,70 @@ const SYNTAX: Syntax = Syntax {
 pub fn run(node: &Node, action: &str, args: &[&str]) -> Result<()> {
     let (guest, _) = Guest::from_args(node, GuestKind::Container, &SYNTAX, args)?;
     let vmid = guest.vmid;
-    let (_lock, mut config) = guest.edit()?;
     if action == "start" {
         ensure!(!guest.is_running(), "CT {vmid} already running");
         ensure!(node.has_quorum(), "cluster not ready - no quorum?");
     } else {
         ensure!(guest.is_running(), "CT {vmid} not running");
-        guest.halt(&config)?;
+    }
+    if let Some(resource) = ha::Resource::find(guest, action) {
+        return resource.request(action);
+    }
+    let _lock = guest.lock()?;
+    let mut config = guest.load()?;
+    if action == "shutdown" || config.get("lock") != Some("mounted") {
+        config.check_lock()?;
+    }
+    if action != "start" {
+        guest.halt(&mut config, |config| apply_pending(guest, config))?;
     }
     if action == "start" || action == "reboot" {
-        ensure!(
-            !config.is_on("template"),
-            "you can't start a CT if it's a template"
-        );
-        if !config.pending.is_empty() || !config.pending_deletes.is_empty() {
-            set::apply_pending(guest, &mut config, |_| true)
-                .iter()
-                .for_each(|(_, problem)| warn(problem));
-            guest.store(&config)?;
-        }
-        guest.run_hookscript(&config, "pre-start")?;
-        if let Err(error) = check_start(node, &config) {
-            bail!("{error:#}\nstartup for container '{vmid}' failed");
-        }
-        guest.finish_start(&config)?;
+        guest.start_task(|| start(guest, &mut config))?;
     }
     Ok(())
 }
 
-fn check_start(node: &Node, config: &Config) -> Result<()> {
-    for (key, value) in &config.main {
-        if slot(key, "dev").is_some() {
-            check_device(
-                node,
-                DEVICE
-                    .parse(value)?
-                    .get("path")
-                    .context("Path has to be defined")?,
-            )?;
-        } else if slot(key, "mp").is_some() {
-            let source = &MOUNT.parse(value)?["volume"];
-            if source.starts_with('/') && !source.starts_with("/dev/") {
-                check_bind_source(node, source)?;
-            }
-        }
+fn apply_pending(guest: Guest, config: &mut Config) -> Result<()> {
+    if config.pending.is_empty() && config.pending_deletes.is_empty() {
+        return Ok(());
     }
-    for line in config.get(RAW_LINES).unwrap_or_default().lines() {
-        match line.split_ascii_whitespace().collect::<Vec<_>>()[..] {
-            ["lxc.mount.entry:", source, target, _, options, ..] => {
-                let has = |wanted: &str| options.split(',').any(|option| option == wanted);
-                let needed = (has("bind") || has("rbind")) && !has("optional");
-                let exists = node
-                    .path(perl::to_path(&source.replace("\\040", " ")))
-                    .exists();
-                ensure!(
-                    exists || !needed,
-                    "mount_entry: No such file or directory - Failed to mount \"{source}\" on \"{target}\""
-                );
-            }
-            ["lxc.idmap:", kind, inside, host, count] => {
-                check_id_range(node, kind, inside.parse()?, host.parse()?, count.parse()?)?
-            }
-            _ => {}
-        }
-    }
-    Ok(())
+    set::apply_pending(guest, config, |_| true);
+    guest.store(config)
 }
 
-/// `newuidmap` maps only what `/etc/subuid` gives to root.
-fn check_id_range(node: &Node, kind: &str, inside: u64, host: u64, count: u64) -> Result<()> {
-    let granted = node.read(format!("/etc/sub{kind}id")).unwrap_or_default();
-    let range = |line: &str| {
-        let (start, length) = line
-            .strip_prefix("root:")
-            .or(line.strip_prefix("0:"))?
-            .split_once(':')?;
-        let start: u64 = start.parse().ok()?;
-        Some(start..start + length.parse::<u64>().ok()?)
-    };
-    let ranges: Vec<_> = granted.lines().filter_map(range).collect();
-    let mut next = host;
-    while next < host + count {
-        next = ranges.iter().find(|range| range.contains(&next)).map(|range| range.end).with_context(|| {
-            let (inside_end, host_end) = (inside + count, host + count);
-            format!("lxc_map_ids: new{kind}idmap: {kind}id range [{inside}-{inside_end}) -> [{host}-{host_end}) not allowed")
-        })?;
+fn start(guest: Guest, config: &mut Config) -> Result<()> {
+    let Guest { node, vmid, .. } = guest;
+    ensure!(
+        !config.is_on("template"),
+        "you can't start a CT if it's a template"
+    );
+    let has_quota = mount_points(config)?
+        .iter()
+        .any(|slot| is_on(slot, "quota"));
+    ensure!(
+        !has_quota || !config.is_on("unprivileged"),
+        "Quotas are not supported by unprivileged containers."
+    );
+    apply_pending(guest, config)?;
+    check_devices(node, config)?;
+    if let Err(error) =
+        IdMap::of(config).and_then(|map| map.check_overlap('u').and(map.check_overlap('g')))
+    {
+        warn(format!("lxc.idmap: {error}"));
     }
-    Ok(())
+    for slot in mount_points(config)? {
+        if !slot["volume"].starts_with('/') {
+            Volume::find(node, &slot["volume"])?.activate(node)?;
+        }
+    }
+    guest.run_hookscript(config, "pre-start")?;
+    files::clear_mount_point(guest)?;
+    let (inside, failure) = lxc::start(guest, config);
+    if let Some(log) = failure {
+        warn(log);
+        bail!("startup for container '{vmid}' failed");
+    }
+    node.set_running(vmid, true)?;
+    inside.save(guest)?;
+    guest.run_hookscript(config, "post-start")
 }

@@ -1,16 +1,19 @@
 //! `pct set`: every change is queued as pending, and then applied as far as it can be.
+//! If any fails, nothing is written, though the others have taken effect.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::options::{DEVICE, MOUNT, OPTIONS, ROOTFS};
-use super::{check_bind_source, check_device};
+use super::idmap::IdMap;
+use super::inside::Inside;
+use super::options::{MOUNT, OPTIONS, ROOTFS};
+use super::{check_device, check_devices, device_path};
 use crate::tools::cli::{Syntax, VMID};
 use crate::tools::config::Config;
 use crate::tools::guest::{self, Guest};
-use crate::tools::perl::{ENOENT, exit};
+use crate::tools::perl::{ENOENT, exit, warn};
 use crate::tools::schema::{Kind, slot, split_volume};
 use crate::tools::storage::{Storage, Volume};
-use crate::{GuestKind, Node};
+use crate::{Fault, GuestKind, Node};
 
 const SYNTAX: Syntax = Syntax {
     usage: "pct set <vmid> [OPTIONS]",
@@ -71,17 +74,25 @@ pub fn run(node: &Node, args: &[&str]) -> Result<()> {
 
     let named = |key: &str| call.get(key).is_some() || deletes.iter().any(|deleted| deleted == key);
     let failures = apply_pending(guest, &mut config, named);
+    call.refuse_all(if guest.is_running() { 1 } else { 255 }, &failures)?;
     guest.store(&config)?;
-    match failures.first() {
-        Some((key, problem)) => Err(call.refuse(key, &format!("{problem}\n"))),
-        None => Ok(()),
-    }
+    check_devices(node, &config)
 }
 
 fn check_value(guest: Guest, config: &Config, key: &str, value: &str) -> Result<()> {
     if key == "rootfs" || slot(key, "mp").is_some() {
         config.check_protection(&format!("can't update CT {} drive '{key}'", guest.vmid))?;
         let mount = if key == "rootfs" { ROOTFS } else { MOUNT }.parse(value)?;
+        if guest.is_replicated() && mount.get("replicate").is_none_or(|value| value == "1") {
+            let Ok((id, _)) = split_volume(&mount["volume"]) else {
+                bail!("cannot add non-replicatable volume to a replicated VM");
+            };
+            Storage::find(guest.node, id)?.check_replicates()?;
+        }
+        if let Some(ranges) = mount.get("idmap").filter(|map| *map != "passthrough") {
+            let map = IdMap::parse(ranges.replace(':', " ").split(';'))?;
+            map.check_overlap('u').and(map.check_overlap('g'))?;
+        }
         if let Ok((id, _)) = split_volume(&mount["volume"]) {
             let allowed = Storage::find(guest.node, id)?.holds("rootdir");
             ensure!(
@@ -90,13 +101,7 @@ fn check_value(guest: Guest, config: &Config, key: &str, value: &str) -> Result<
             );
         }
     } else if slot(key, "dev").is_some() {
-        check_device(
-            guest.node,
-            DEVICE
-                .parse(value)?
-                .get("path")
-                .context("Path has to be defined")?,
-        )?;
+        check_device(guest.node, &device_path(value)?)?;
     } else if key == "hookscript" {
         guest::check_hookscript(guest.node, value)?;
     }
@@ -133,11 +138,18 @@ pub fn apply_pending(
         if !selected(&key) || !(is_live(&key) || is_new) {
             continue;
         }
-        match if is_mount {
-            prepare_mount(guest, &value, running)
+        let prepared = if is_mount {
+            prepare_mount(guest, &value)
         } else {
             Ok(value)
-        } {
+        };
+        let plugged = prepared.and_then(|value| {
+            if running && is_new {
+                plug(guest, config, &key, &value)?;
+            }
+            Ok(value)
+        });
+        match plugged {
             Ok(value) => {
                 config.pending.remove(&key);
                 let old = config.main.insert(key.clone(), value);
@@ -146,13 +158,28 @@ pub fn apply_pending(
             Err(error) if running => {
                 failures.push((key.clone(), format!("unable to hotplug {key}: {error:#}")))
             }
-            Err(error) => failures.push((
-                key.clone(),
-                format!("unable to apply pending change {key} : {error:#}"),
-            )),
+            Err(error) => {
+                let problem = format!("unable to apply pending change {key} : {error:#}");
+                warn(&problem);
+                failures.push((key, problem));
+            }
         }
     }
     failures
+}
+
+/// Gives a running container a new `mpN` or `devN`. What a failure has made stays.
+fn plug(guest: Guest, config: &Config, key: &str, value: &str) -> Result<()> {
+    if let Some(Fault::HotplugFails(reason)) = &guest.node.fault {
+        bail!("{reason}");
+    }
+    let mut inside = Inside::load(guest)?;
+    let outcome = match slot(key, "mp") {
+        Some(_) => inside.mount_slot(guest.node, &MOUNT.parse(value)?),
+        None => inside.plug_device(guest, &IdMap::of(config)?, &device_path(value)?),
+    };
+    inside.save(guest)?;
+    outcome
 }
 
 /// Keeps track of the volume that was in a mount point's slot.
@@ -165,7 +192,7 @@ fn displace(config: &mut Config, key: &str, old: &str) {
     }
 }
 
-fn prepare_mount(guest: Guest, value: &str, running: bool) -> Result<String> {
+fn prepare_mount(guest: Guest, value: &str) -> Result<String> {
     let Guest { node, vmid, .. } = guest;
     let mut mount = MOUNT.parse(value)?;
     let source = mount["volume"].clone();
@@ -182,12 +209,10 @@ fn prepare_mount(guest: Guest, value: &str, running: bool) -> Result<String> {
             Err(_) => Volume::find(node, &source)?,
         };
         // A volume that is not there keeps the size that it was given.
-        if let Ok(size @ 1..) = volume.size(node) {
+        if let Ok(size @ 1..) = volume.size() {
             mount.insert("size".into(), size.to_string());
         }
         mount.insert("volume".into(), volume.id);
-    } else if running {
-        check_bind_source(node, &source)?;
     }
     Ok(MOUNT.print(&mount))
 }

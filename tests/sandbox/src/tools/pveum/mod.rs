@@ -1,4 +1,4 @@
-//! The stand-in for `pveum`. It follows Proxmox's source, as there is no recording of it.
+//! The stand-in for `pveum`. Four runs are recorded, and the rest follows Proxmox's source.
 
 mod permissions;
 
@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::cli::{Call, Syntax};
-use super::perl::{encode_text, say, split_list};
+use super::perl::{ENOENT, encode_text, exit, say, split_list};
 use super::schema::{COUNT, Fields, Kind};
 use crate::{Node, random};
 
@@ -16,6 +16,7 @@ const SECRETS: &str = "/etc/pve/priv/token.cfg";
 const USER: (&str, Kind) = ("userid", Kind::Pattern(r"[^\s:/]+@[A-Za-z][A-Za-z0-9._-]+"));
 const TOKEN: Fields = &[USER, ("tokenid", Kind::Pattern("[A-Za-z][A-Za-z0-9._-]+"))];
 const OUTPUT: Fields = &[("output-format", Kind::Choice("json json-pretty text yaml"))];
+const PATH: Fields = &[("path", Kind::Text)];
 const DETAILS: Fields = &[("comment", Kind::Text), ("expire", COUNT)];
 
 /// The lines of `user.cfg`, each split into its fields.
@@ -30,7 +31,7 @@ pub fn run(node: &Node, args: &[&str]) -> Result<()> {
     ];
     let (rest, arguments, options, action): (_, Fields, &[Fields], Action) = match args {
         ["user", "add", rest @ ..] => (rest, &[USER], &[DETAILS], add_user),
-        ["user", "permissions", rest @ ..] => (rest, &[USER], &[OUTPUT], list_permissions),
+        ["user", "permissions", rest @ ..] => (rest, &[USER], &[OUTPUT, PATH], list_permissions),
         ["user", "token", "add", rest @ ..] => (
             rest,
             TOKEN,
@@ -38,12 +39,19 @@ pub fn run(node: &Node, args: &[&str]) -> Result<()> {
             add_token,
         ),
         ["user", "token", "remove" | "delete", rest @ ..] => (rest, TOKEN, &[OUTPUT], remove_token),
-        ["user", "token", "permissions", rest @ ..] => (rest, TOKEN, &[OUTPUT], list_permissions),
+        ["user", "token", "permissions", rest @ ..] => {
+            (rest, TOKEN, &[OUTPUT, PATH], list_permissions)
+        }
         ["acl", "modify", rest @ ..] => (rest, &[("path", Kind::Text)], &[ACL], modify_acl),
         _ => return super::unknown_command("pveum", args),
     };
     let call = Syntax {
-        usage: "pveum <COMMAND> [ARGS] [OPTIONS]",
+        usage: match args {
+            ["user", "token", "add", ..] => {
+                "pveum user token add <userid> <tokenid> [OPTIONS] [FORMAT_OPTIONS]"
+            }
+            _ => "pveum <COMMAND> [ARGS] [OPTIONS]",
+        },
         arguments,
         options,
     }
@@ -143,10 +151,10 @@ impl Users {
 
 fn add_user(_: &Node, users: &mut Users, call: &Call) -> Result<Option<Value>> {
     let user = call.argument("userid");
-    ensure!(
-        users.find("user", user).is_none(),
-        "create user failed: user '{user}' already exists"
-    );
+    if users.find("user", user).is_some() {
+        let message = format!("create user failed: user '{user}' already exists");
+        return Err(exit(ENOENT, message));
+    }
     let comment = encode_text(call.get("comment").unwrap_or_default());
     users.push(&[
         "user",
@@ -239,6 +247,8 @@ fn modify_acl(_: &Node, users: &mut Users, call: &Call) -> Result<Option<Value>>
 fn list_permissions(_: &Node, users: &mut Users, call: &Call) -> Result<Option<Value>> {
     let subject = users.existing_subject(call)?;
     Ok(Some(serde_json::to_value(permissions::effective(
-        users, &subject,
+        users,
+        &subject,
+        call.get("path"),
     ))?))
 }

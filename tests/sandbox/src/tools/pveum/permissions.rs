@@ -59,8 +59,9 @@ pub fn of_role(users: &Users, role: &str) -> Option<Vec<String>> {
     Some(split_list(&list).map(str::to_owned).collect())
 }
 
-/// The privileges on the usual top paths and on each that has an ACL entry. Pools pass none on.
-pub fn effective(users: &Users, subject: &str) -> BTreeMap<String, Grants> {
+/// The privileges on the `only` path, or else on the usual top paths and on each that has an ACL
+/// entry. Pools pass none on.
+pub fn effective(users: &Users, subject: &str, only: Option<&str>) -> BTreeMap<String, Grants> {
     let usual = [
         "/",
         "/access",
@@ -72,7 +73,10 @@ pub fn effective(users: &Users, subject: &str) -> BTreeMap<String, Grants> {
         "/vms",
     ];
     let listed = users.lines("acl").filter_map(|entry| entry.get(1).copied());
-    let paths: BTreeSet<_> = listed.flat_map(lineage).chain(usual).collect();
+    let paths: BTreeSet<_> = match only {
+        Some(path) => [path].into(),
+        None => listed.flat_map(lineage).chain(usual).collect(),
+    };
     let granted = paths
         .into_iter()
         .map(|path| (path.to_owned(), privileges(users, subject, path)));

@@ -49,7 +49,7 @@ pub fn write_seed(node: &Node, vmid: u32) -> Result<()> {
         vmid,
     };
     write(guest, &guest.load()?)?;
-    guest.log_start()
+    guest.log_start("OK")
 }
 
 /// Rewrites the seed, after which nothing in the config differs from it any more.
@@ -113,14 +113,14 @@ fn write(guest: Guest, config: &Config) -> Result<bool> {
     );
 
     let volume = Volume::find(guest.node, &id)?;
-    let path = guest.node.path(&volume.path);
-    fs::create_dir_all(path.parent().unwrap_or(&path))?;
+    fs::create_dir_all(volume.file.with_file_name(""))?;
     disk::create_from_bytes(
-        &path,
+        &volume.file,
         &volume.format,
         drive::SEED_SIZE,
         &iso::build(label, &files),
     )?;
+    volume.activate(guest.node)?;
     Ok(true)
 }
 

@@ -1,17 +1,17 @@
-//! `qm create`, `qm clone` and `qm template`.
+//! `qm create` and `qm template`.
 
 use std::fs;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use super::options::{DRIVE, IMAGE_FORMAT, KEY_FILE, OPTIONS};
+use super::options::{DRIVE, KEY_FILE, OPTIONS};
 use super::{drive, power, set};
 use crate::tools::cli::{Call, Syntax, VMID};
 use crate::tools::config::{Config, Settings};
 use crate::tools::guest::{self, Guest};
-use crate::tools::perl::{ENOENT, exit, say};
-use crate::tools::schema::{self, Kind, slot};
-use crate::tools::storage::{Storage, Volume};
+use crate::tools::perl::{self, exit};
+use crate::tools::schema::{Kind, slot};
+use crate::tools::storage::Volume;
 use crate::{GuestKind, Node, random};
 
 /// What `qm template` exits with for a running VM.
@@ -42,7 +42,7 @@ pub fn create(node: &Node, args: &[&str]) -> Result<()> {
             guest::noun(kind)
         );
     }
-    let mut config = build(guest, "create", |config| fill(guest, config, &call))
+    let mut config = perl::task(|| build(guest, "create", |config| fill(guest, config, &call)))
         .map_err(|error| anyhow!("unable to create VM {vmid} - {error:#}"))?;
     add_to_pool(guest, pool.as_deref())?;
     if start.is_some_and(|start| start == "1") {
@@ -52,7 +52,11 @@ pub fn create(node: &Node, args: &[&str]) -> Result<()> {
 }
 
 /// Reserves the id with a locked config while `fill` allocates, and leaves nothing if that fails.
-fn build(guest: Guest, lock: &str, fill: impl FnOnce(&mut Config) -> Result<()>) -> Result<Config> {
+pub fn build(
+    guest: Guest,
+    lock: &str,
+    fill: impl FnOnce(&mut Config) -> Result<()>,
+) -> Result<Config> {
     let mut config = Config::empty(GuestKind::Vm);
     config.main.insert("lock".into(), lock.into());
     guest.store(&config)?;
@@ -124,138 +128,6 @@ fn default_boot_order(settings: &Settings) -> String {
     ))
 }
 
-pub fn clone(node: &Node, args: &[&str]) -> Result<()> {
-    const SYNTAX: Syntax = Syntax {
-        usage: "qm clone <vmid> <newid> [OPTIONS]",
-        arguments: &[VMID, ("newid", VMID.1)],
-        options: &[&[
-            ("description|pool|storage", Kind::Text),
-            ("format", IMAGE_FORMAT),
-            ("full", Kind::Bool),
-            ("name", Kind::Format(schema::dns_name)),
-        ]],
-    };
-    let (source, call) = super::parse(node, &SYNTAX, args)?;
-    let target = Guest {
-        vmid: call.argument("newid").parse()?,
-        ..source
-    };
-    let (vmid, newid) = (source.vmid, target.vmid);
-    ensure!(node.has_quorum(), "cluster not ready - no quorum?");
-    check_pool(node, call.get("pool"))?;
-    if node.kind_of(vmid) != Some(GuestKind::Vm) {
-        return Err(exit(
-            ENOENT,
-            format!(
-                "unable to find configuration file for VM {vmid} on node '{}'",
-                node.name()
-            ),
-        ));
-    }
-    let (_source_lock, original) = source.edit()?;
-    let full = call
-        .get("full")
-        .map_or(!original.is_on("template"), |full| full == "1");
-    if let Some(option) = ["storage", "format"]
-        .into_iter()
-        .find(|option| !full && call.get(option).is_some())
-    {
-        return Err(exit(
-            ENOENT,
-            format!("parameter '{option}' not allowed for linked clones"),
-        ));
-    }
-    if find_in_cluster(node, newid).is_some() {
-        return Err(exit(
-            ENOENT,
-            format!("unable to create VM {newid}: config file already exists"),
-        ));
-    }
-    let _lock = target.lock()?;
-    say(format!("creating a clone of VM {vmid} with ID {newid}"));
-    build(target, "clone", |config| {
-        config.main = clone_settings(&original, &call, vmid)?;
-        for (key, mut drive) in drive::drives(&original.main) {
-            if !drive::is_cdrom(&drive) || drive::is_seed(&drive) {
-                clone_drive(target, &call, full, &key, &mut drive)?;
-            }
-            config.main.insert(key, DRIVE.print(&drive));
-        }
-        Ok(())
-    })
-    .map_err(|error| anyhow!("clone failed: {error:#}"))?;
-    add_to_pool(target, call.get("pool"))
-}
-
-fn clone_settings(original: &Config, call: &Call, vmid: u32) -> Result<Settings> {
-    let mut settings = original.main.clone();
-    let is_left_behind = |key: &str| {
-        ["parent", "snaptime", "template", "vmstate"].contains(&key) || key.starts_with("unused")
-    };
-    settings.retain(|key, _| !drive::is_drive(key) && !is_left_behind(key));
-    for (key, value) in &mut settings {
-        if slot(key, "net").is_some() {
-            let mut nic = set::parse_nic(value)?;
-            nic.remove("macaddr");
-            *value = set::print_nic(nic);
-        } else if key == "vmgenid" {
-            *value = random::uuid();
-        }
-    }
-    let copy = format!(
-        "Copy-of-VM-{}",
-        original.get("name").unwrap_or(&vmid.to_string())
-    );
-    settings.insert("name".into(), call.get("name").map_or(copy, str::to_owned));
-    settings.insert("smbios1".into(), format!("uuid={}", random::uuid()));
-    settings.extend(
-        call.get("description")
-            .map(|text| ("description".into(), text.into())),
-    );
-    Ok(settings)
-}
-
-fn clone_drive(
-    target: Guest,
-    call: &Call,
-    full: bool,
-    key: &str,
-    drive: &mut Settings,
-) -> Result<()> {
-    let Guest { node, vmid, .. } = target;
-    let volume = Volume::find(node, &drive["file"])?;
-    let is_seed = drive::is_seed(drive);
-    let copy = if full || is_seed {
-        say(format!("create full clone of drive {key} ({})", volume.id));
-        let storage = call
-            .get("storage")
-            .map_or_else(|| volume.storage(node), |id| Storage::find(node, id))?;
-        let format = storage.format_for(call.get("format").or(Some(&volume.format)));
-        if is_seed {
-            storage.allocate(
-                node,
-                vmid,
-                Some("cloudinit"),
-                format,
-                drive::SEED_SIZE,
-                None,
-            )?
-        } else {
-            let image = volume.open(node)?;
-            storage.allocate(node, vmid, None, format, image.size, Some(&image))?
-        }
-    } else {
-        say(format!(
-            "create linked clone of drive {key} ({})",
-            volume.id
-        ));
-        volume.storage(node)?.link_clone(node, vmid, &volume)?
-    };
-    drive.insert("size".into(), copy.size(node)?.to_string());
-    drive.insert("file".into(), copy.id);
-    Ok(())
-}
-
 pub fn template(node: &Node, args: &[&str]) -> Result<()> {
     const SYNTAX: Syntax = Syntax {
         usage: "qm template <vmid> [OPTIONS]",
@@ -300,7 +172,7 @@ pub fn template(node: &Node, args: &[&str]) -> Result<()> {
 }
 
 /// The kind and the node of the guest that has this id.
-fn find_in_cluster(node: &Node, vmid: u32) -> Option<(GuestKind, String)> {
+pub fn find_in_cluster(node: &Node, vmid: u32) -> Option<(GuestKind, String)> {
     fs::read_dir(node.path("/etc/pve/nodes"))
         .ok()?
         .flatten()
@@ -319,7 +191,7 @@ fn find_in_cluster(node: &Node, vmid: u32) -> Option<(GuestKind, String)> {
         })
 }
 
-fn check_pool(node: &Node, pool: Option<&str>) -> Result<()> {
+pub fn check_pool(node: &Node, pool: Option<&str>) -> Result<()> {
     let Some(pool) = pool else { return Ok(()) };
     let heading = format!("pool:{pool}:");
     ensure!(
@@ -331,7 +203,7 @@ fn check_pool(node: &Node, pool: Option<&str>) -> Result<()> {
     Ok(())
 }
 
-fn add_to_pool(guest: Guest, pool: Option<&str>) -> Result<()> {
+pub fn add_to_pool(guest: Guest, pool: Option<&str>) -> Result<()> {
     let Some(pool) = pool else { return Ok(()) };
     let rewrite = |line: &str| match line.split(':').collect::<Vec<_>>()[..] {
         ["pool", name, comment, guests, storages, ..] if name == pool => {

@@ -49,7 +49,9 @@ fn grow(guest: Guest, call: &Call) -> Result<()> {
     )?;
     ensure!(!drive::is_cdrom(&drive), "you can't resize a cdrom");
 
-    let image = Volume::find(guest.node, &drive["file"])?.open(guest.node)?;
+    let volume = Volume::find(guest.node, &drive["file"])?;
+    let image = volume.open()?;
+    volume.activate(guest.node)?;
     let amount = parse_size(wanted.trim_start_matches('+')).context("the size was checked")?;
     let size = if wanted.starts_with('+') {
         image.size + amount
@@ -98,7 +100,7 @@ pub fn import(node: &Node, args: &[&str]) -> Result<()> {
         node,
         guest.vmid,
         None,
-        storage.format_for(call.get("format")),
+        storage.format_of_copy(call.get("format"), None),
         image.size,
         Some(&image),
     )?;
@@ -120,6 +122,10 @@ fn attach(guest: Guest, volume: &Volume, key: Option<&str>) -> Result<String> {
         ));
     }
     config.queue(key, volume.id.clone());
-    pending::apply(guest, &mut config, |pending| pending == key)?;
+    for (key, problem) in pending::apply(guest, &mut config, |pending| pending == key)? {
+        warn(format!(
+            "hotplugging imported disk '{key}' failed: {problem}"
+        ));
+    }
     Ok(key.into())
 }

@@ -98,6 +98,10 @@ pub fn check_request(node: &Node, call: &Call) -> Result<()> {
                 &format!("storage '{id}' does not support vm images"),
             ));
         }
+        let is_iso = Volume::find(node, &drive["file"]).is_ok_and(|volume| volume.content == "iso");
+        if is_iso && !is_cdrom(&drive) {
+            return Err(call.refuse(&key, "explicit 'media=cdrom' is required for iso images"));
+        }
         if let Some(source) = source.filter(|source| !source.starts_with('/')) {
             let content = Volume::find(node, source)?.content;
             if !["images", "import"].contains(&content) {
@@ -111,6 +115,33 @@ pub fn check_request(node: &Node, call: &Call) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A replicated VM takes only disks that its other node can have too.
+pub fn check_replication(guest: Guest, call: &Call) -> Result<()> {
+    for (_, drive) in drives(&call.values) {
+        let left_out = drive.get("replicate").is_some_and(|value| value == "0");
+        if !guest.is_replicated() || left_out || is_cdrom(&drive) {
+            continue;
+        }
+        match split_volume(&drive["file"]) {
+            Ok((_, "cloudinit")) => {}
+            Ok((id, _)) => Storage::find(guest.node, id)?.check_replicates()?,
+            Err(_) => bail!("cannot add non-managed/pass-through volume to a replicated VM"),
+        }
+    }
+    Ok(())
+}
+
+/// The volumes that a VM's drives name.
+pub fn volumes(node: &Node, config: &Config) -> Result<Vec<Volume>> {
+    let files = drives(&config.main)
+        .into_iter()
+        .map(|(_, drive)| drive["file"].clone());
+    files
+        .filter(|file| split_volume(file).is_ok())
+        .map(|id| Volume::find(node, &id))
+        .collect()
 }
 
 /// Allocates what `drive` asks for, and returns the value to store.
@@ -132,7 +163,7 @@ pub fn create(guest: Guest, config: &Config, key: &str, mut drive: Settings) -> 
             node,
             vmid,
             Some("cloudinit"),
-            storage.format_for(format.or(Some("qcow2"))),
+            storage.format_of_new(format.or(storage.folder().and(Some("qcow2"))))?,
             SEED_SIZE,
             None,
         )?
@@ -151,8 +182,10 @@ pub fn create(guest: Guest, config: &Config, key: &str, mut drive: Settings) -> 
             (None, "tpmstate0") => TPM_SIZE,
             (None, _) => size,
         };
-        let format = storage
-            .format_for(format.or(source.as_ref().and_then(|(_, format)| format.as_deref())));
+        let format = match &source {
+            Some((_, own)) => storage.format_of_copy(format, own.as_deref()),
+            None => storage.format_of_new(format)?,
+        };
         drive.insert("size".into(), size.to_string());
         let volume = storage.allocate(
             node,
@@ -190,7 +223,8 @@ pub fn create(guest: Guest, config: &Config, key: &str, mut drive: Settings) -> 
                 usable,
                 "cannot use volume {file} - content type needs to be 'images' or 'iso'"
             );
-            drive.insert("size".into(), volume.size(node)?.to_string());
+            drive.insert("size".into(), volume.size()?.to_string());
+            volume.activate(node)?;
         }
         return Ok(DRIVE.print(&drive));
     };
@@ -210,7 +244,7 @@ fn open_source(node: &Node, source: &str) -> Result<(Image, Option<String>)> {
         return Ok((image, None));
     }
     let volume = Volume::find(node, source)?;
-    let image = match volume.open(node) {
+    let image = match volume.open() {
         Ok(image) if volume.content == "import" => vet(image, &volume.path)?,
         Err(error) if volume.content == "images" => {
             bail!("{error}\ncannot import from '{source}' - could not get size of {source}")
@@ -238,7 +272,8 @@ pub fn make_base(node: &Node, volume: &Volume) -> Result<Volume> {
             .id
             .replace(&format!("vm-{owner}-"), &format!("base-{owner}-")),
     )?;
-    std::fs::rename(node.path(&volume.path), node.path(&base.path))?;
+    volume.remove_device(node);
+    std::fs::rename(&volume.file, &base.file)?;
     Ok(base)
 }
 

@@ -1,9 +1,11 @@
 //! The stand-in for `qm`.
 
+mod clone;
 mod cloudinit;
 mod create;
 mod disk;
 mod drive;
+mod hardware;
 mod options;
 mod pending;
 mod power;
@@ -17,13 +19,14 @@ use super::guest::{self, Guest};
 use crate::{GuestKind::Vm, Node};
 pub use cloudinit::write_seed;
 pub use drive::{cloud_init_drive, normalise_drive};
+pub use hardware::has_local_devices;
 pub use options::OPTIONS;
 
 pub fn run(node: &Node, args: &[&str]) -> Result<()> {
     match args {
         ["set", rest @ ..] => set::run(node, rest),
         ["create", rest @ ..] => create::create(node, rest),
-        ["clone", rest @ ..] => create::clone(node, rest),
+        ["clone", rest @ ..] => clone::run(node, rest),
         ["template", rest @ ..] => create::template(node, rest),
         ["disk", "resize", rest @ ..] | ["resize", rest @ ..] => disk::resize(node, rest),
         ["disk", "import", rest @ ..] | ["importdisk", rest @ ..] => disk::import(node, rest),
@@ -33,6 +36,8 @@ pub fn run(node: &Node, args: &[&str]) -> Result<()> {
             action @ ("start" | "shutdown" | "stop" | "reboot"),
             rest @ ..,
         ] => power::run(node, action, rest),
+        ["suspend", rest @ ..] => power::hibernate(node, rest),
+        ["showcmd", rest @ ..] => power::show_command(node, rest),
         ["guest", "cmd", rest @ ..] | ["agent", rest @ ..] => power::ask_guest_agent(node, rest),
         ["config", rest @ ..] => guest::print_config(node, Vm, rest),
         ["status", rest @ ..] => guest::status(node, Vm, rest),

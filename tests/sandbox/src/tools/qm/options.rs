@@ -26,12 +26,15 @@ pub const OPTIONS: Fields = &[
     ("balloon|cpuunits|migrate_speed|shares|snaptime", COUNT),
     ("cores|sockets|vcpus", Integer(1, i64::MAX)),
     ("cpulimit|migrate_downtime", Number),
-    ("amd-sev|args|bootdisk|cipassword|ciuser|description|hotplug|intel-tdx|ivshmem|keyboard|meta", Text),
+    ("args|bootdisk|cipassword|ciuser|description|hotplug|intel-tdx|keyboard|meta", Text),
     ("numa#8|parallel#3|parent|runningcpu|runningmachine|running-nets-host-mtu|searchdomain|smbios1", Text),
-    ("snapstate|spice_enhancements|startdate|startup|vmgenid|vmstatestorage", Text),
+    ("snapstate|startdate|vmstatestorage", Text),
     ("hookscript|unused#256|vmstate", VOLUME),
     ("affinity", Pattern(r"\d+(-\d+)?(,\d+(-\d+)?)*")),
     ("agent", Of(&AGENT)),
+    ("amd-sev", Of(&properties("type", &["type"], &[&[
+        ("type", Choice("std es snp")), ("allow-smt|kernel-hashes|no-debug|no-key-sharing", Bool),
+    ]]))),
     ("arch", Choice("x86_64 aarch64")),
     ("audio0", Of(&properties("", &["device"], &[&[
         ("device", Choice("ich9-intel-hda intel-hda AC97")), ("driver", Choice("spice none")),
@@ -46,8 +49,11 @@ pub const OPTIONS: Fields = &[
     ("efidisk0", Of(&properties("file", &["file"], &[FILE, EFI]))),
     ("hostpci#16", Of(&PCI)),
     ("hugepages", Choice("any 2 1024")),
-    ("ide#4", Of(&properties("file", &["file"], &[FILE, DISK, &[("model|wwn", Text), ("ssd", Bool)]]))),
+    ("ide#4", Of(&properties("file", &["file"], &[FILE, DISK, &[("model", Text), WWN, ("ssd", Bool)]]))),
     ("ipconfig#32", Format(ip_config)),
+    ("ivshmem", Of(&properties("", &["size"], &[&[
+        ("size", Integer(1, i64::MAX)), ("name", Pattern("[a-zA-Z0-9-]+")),
+    ]]))),
     ("lock", Choice("backup clone create migrate rollback snapshot snapshot-delete suspending suspended")),
     ("machine", Of(&MACHINE)),
     ("memory", Of(&MEMORY)),
@@ -55,14 +61,16 @@ pub const OPTIONS: Fields = &[
     ("nameserver", Format(schema::addresses)),
     ("net#32", Format(|text| super::set::parse_nic(text).map(drop).map_err(|error| error.to_string()))),
     ("ostype", Choice("other wxp w2k w2k3 w2k8 wvista win7 win8 win10 win11 l24 l26 solaris")),
-    ("rng0", Of(&properties("source", &["source"], &[&[
-        ("source", Choice("/dev/urandom /dev/random /dev/hwrng")), ("max_bytes|period", COUNT),
-    ]]))),
-    ("sata#6", Of(&properties("file", &["file"], &[FILE, DISK, &[("wwn", Text), ("ssd", Bool)]]))),
+    ("rng0", Of(&RNG)),
+    ("sata#6", Of(&properties("file", &["file"], &[FILE, DISK, &[WWN, ("ssd", Bool)]]))),
     ("scsi#31", Of(&properties("file", &["file"], &[FILE, DISK, SCSI]))),
     ("scsihw", Choice("lsi lsi53c810 virtio-scsi-pci virtio-scsi-single megasas pvscsi")),
     ("serial#4", Pattern("/dev/[^,]+|socket")),
+    ("spice_enhancements", Of(&properties("", &[], &[&[
+        ("foldersharing", Bool), ("videostreaming", Choice("off all filter")),
+    ]]))),
     ("sshkeys", Format(url_encoded)),
+    ("startup", Format(schema::startup_order)),
     ("tags", Pattern(r"(\w[\w+.-]*|[;, ])*")),
     ("tpmstate0", Of(&properties("file", &["file"], &[FILE, TPM]))),
     ("usb#14", Of(&properties("host", &[], &[&[
@@ -78,6 +86,7 @@ pub const OPTIONS: Fields = &[
         ("dirid", CONFIG_ID), ("cache", Choice("auto always metadata never")),
         ("direct-io|expose-acl|expose-xattr", Bool),
     ]]))),
+    ("vmgenid", Pattern("[a-fA-F0-9]{8}(-[a-fA-F0-9]{4}){3}-[a-fA-F0-9]{12}|[01]")),
     ("watchdog", Of(&properties("model", &[], &[&[
         ("model", Choice("i6300esb ib700")), ("action", Choice("reset shutdown poweroff pause debug none")),
     ]]))),
@@ -113,7 +122,8 @@ const DISK: Fields = &[
     ),
     ("discard", Choice("ignore on")),
     ("media", Choice("cdrom disk")),
-    ("rerror|serial|werror", Text),
+    ("rerror|werror", Text),
+    ("serial", Format(serial)),
     (
         "bps|bps_rd|bps_wr|iops|iops_max|iops_rd|iops_rd_max|iops_wr|iops_wr_max",
         COUNT,
@@ -124,9 +134,12 @@ const DISK: Fields = &[
     ),
 ];
 
+const WWN: (&str, Kind) = ("wwn", Pattern("0x[0-9a-fA-F]{16}"));
+
 const SCSI: Fields = &[
     ("iothread|ro|scsiblock|ssd", Bool),
-    ("product|queues|vendor|wwn", Text),
+    ("product|queues|vendor", Text),
+    WWN,
 ];
 const EFI: Fields = &[
     ("efitype", Choice("2m 4m")),
@@ -193,9 +206,21 @@ pub const PCI: Properties = properties(
         ("mapping", CONFIG_ID),
         ("legacy-igd|pcie|rombar|x-vga", Bool),
         (
-            "device-id|driver|mdev|romfile|sub-device-id|sub-vendor-id|vendor-id",
-            Text,
+            "device-id|sub-device-id|sub-vendor-id|vendor-id",
+            Pattern("0x[0-9a-fA-F]{4}"),
         ),
+        ("driver", Choice("vfio keep")),
+        ("mdev", Pattern("[^/.:]+")),
+        ("romfile", Pattern("[^,;]+")),
+    ]],
+);
+
+pub const RNG: Properties = properties(
+    "source",
+    &["source"],
+    &[&[
+        ("source", Choice("/dev/urandom /dev/random /dev/hwrng")),
+        ("max_bytes|period", COUNT),
     ]],
 );
 
@@ -269,6 +294,13 @@ fn url_encoded(text: &str) -> Checked<()> {
     valid
         .then_some(())
         .ok_or_else(|| format!("invalid urlencoded string: {text}"))
+}
+
+fn serial(text: &str) -> Checked<()> {
+    url_encoded(text)?;
+    (text.len() <= 60)
+        .then_some(())
+        .ok_or("value may only be 60 characters long".into())
 }
 
 fn volume_or_path(text: &str) -> Checked<()> {

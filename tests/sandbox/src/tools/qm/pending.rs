@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 
 use super::options::DRIVE;
-use super::{cloudinit, drive};
+use super::{cloudinit, drive, set};
+use crate::Fault;
 use crate::tools::config::{CLOUD_INIT, Config};
 use crate::tools::guest::Guest;
 use crate::tools::perl::split_list;
@@ -17,9 +18,15 @@ const CLOUD_INIT_KEYS: &str =
     "cicustom cipassword citype ciupgrade ciuser nameserver searchdomain sshkeys";
 
 /// Writes the config if anything was pending. Only the `selected` keys are hot-plugged.
-pub fn apply(guest: Guest, config: &mut Config, selected: impl Fn(&str) -> bool) -> Result<()> {
+/// Returns those that failed, which stay pending.
+pub fn apply(
+    guest: Guest,
+    config: &mut Config,
+    selected: impl Fn(&str) -> bool,
+) -> Result<Vec<(String, String)>> {
+    let mut failures = Vec::new();
     if config.pending.is_empty() && config.pending_deletes.is_empty() {
-        return Ok(());
+        return Ok(failures);
     }
     let running = guest.is_running();
     let deletes = config.pending_deletes.iter().map(|key| (key.clone(), None));
@@ -35,6 +42,10 @@ pub fn apply(guest: Guest, config: &mut Config, selected: impl Fn(&str) -> bool)
     let mut has_new_seed = false;
     for (key, new) in changes {
         if running && !(selected(&key) && hot_plugs(config, &key, new.as_deref())) {
+            continue;
+        }
+        if running && let Err(error) = plug(guest, &key, new.as_deref()) {
+            failures.push((key, format!("hotplug problem - {error:#}")));
             continue;
         }
         config.pending.remove(&key);
@@ -59,6 +70,27 @@ pub fn apply(guest: Guest, config: &mut Config, selected: impl Fn(&str) -> bool)
     if has_new_seed {
         cloudinit::regenerate(guest, config)?;
     }
+    Ok(failures)
+}
+
+/// Fails where QEMU would not take a device, or let go of it.
+fn plug(guest: Guest, key: &str, new: Option<&str>) -> Result<()> {
+    let is_nic = slot(key, "net").is_some();
+    if let Some(Fault::HotplugFails(reason)) = &guest.node.fault
+        && (is_nic || drive::is_drive(key) || slot(key, "usb").is_some())
+    {
+        bail!("{reason}");
+    }
+    if let Some(nic) = new.filter(|_| is_nic)
+        && let Some(bridge) = set::parse_nic(nic)?.get("bridge")
+    {
+        ensure!(
+            guest.node.has_bridge(bridge),
+            "VM {} qmp command 'netdev_add' failed - network script \
+             /usr/libexec/qemu-server/pve-bridge-hotplug failed with status 512",
+            guest.vmid
+        );
+    }
     Ok(())
 }
 
@@ -78,11 +110,11 @@ fn hot_plugs(config: &Config, key: &str, new: Option<&str>) -> bool {
         let parse = |value: Option<&str>| value.and_then(|value| DRIVE.parse(value).ok());
         return match (parse(old), parse(new)) {
             (Some(old), Some(new)) if drive::is_cdrom(&old) && drive::is_cdrom(&new) => true,
-            (Some(old), Some(new)) if old["file"] == new["file"] => {
-                ["aio", "cache", "discard", "iothread", "queues", "ro", "ssd"]
-                    .iter()
-                    .all(|key| old.get(*key) == new.get(*key))
-            }
+            (Some(old), Some(new)) if old["file"] == new["file"] => [
+                "aio", "cache", "discard", "iothread", "product", "queues", "ro", "ssd", "vendor",
+            ]
+            .iter()
+            .all(|key| old.get(*key) == new.get(*key)),
             _ => on_plug_bus,
         };
     }

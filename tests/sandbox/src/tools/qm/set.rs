@@ -47,6 +47,7 @@ pub fn run(node: &Node, args: &[&str]) -> Result<()> {
     let skip_lock = call.take("skiplock").is_some_and(|value| value == "1");
     ensure!(!call.values.is_empty(), "no options specified");
     let (mut deletes, reverts) = guest.take_removals(&mut call)?;
+    drive::check_replication(guest, &call)?;
     prepare(node, &mut call)?;
 
     let _lock = guest.lock()?;
@@ -84,7 +85,7 @@ pub fn run(node: &Node, args: &[&str]) -> Result<()> {
     guest.store(&config)?;
 
     let named = |key: &str| call.get(key).is_some() || deletes.iter().any(|deleted| deleted == key);
-    pending::apply(guest, &mut guest.load()?, named)
+    call.refuse_all(255, &pending::apply(guest, &mut guest.load()?, named)?)
 }
 
 /// `--sshkeys` names a file, whose content is stored percent-encoded.

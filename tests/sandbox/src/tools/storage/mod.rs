@@ -1,35 +1,35 @@
-//! `storage.cfg`, and the volumes of its storages. A block volume is a plain file under `/dev`.
+//! `storage.cfg`, and how each kind of storage names and allocates its volumes.
+
+mod volume;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::config::Settings;
 use super::disk::{self, Image};
+use super::perl::{say, warn};
 use super::schema::split_volume;
-use crate::Node;
+use crate::{Fault, Node};
+pub use volume::{Volume, move_volumes, pooled_volumes};
+
+/// Holds the content of LVM and RBD volumes, which a real node has no path for.
+const POOLS: &str = "var/lib/sandbox/pools";
 
 pub struct Storage {
     pub id: String,
     pub kind: String,
     settings: Settings,
-}
-
-pub struct Volume {
-    pub id: String,
-    /// `images`, `import`, `snippets` and so on.
-    pub content: &'static str,
-    pub format: String,
-    pub owner: Option<u32>,
-    /// The node's own path.
-    pub path: String,
+    root: PathBuf,
+    cluster_root: PathBuf,
 }
 
 impl Storage {
     pub fn all(node: &Node) -> Vec<Self> {
         let mut storages: Vec<Self> = Vec::new();
         let text = node.read("/etc/pve/storage.cfg").unwrap_or_default();
+        let cluster_root = node.cluster_root().unwrap_or_default();
         for line in text
             .lines()
             .filter(|line| !line.trim().is_empty() && !line.trim().starts_with('#'))
@@ -40,6 +40,8 @@ impl Storage {
                     id: id.trim().into(),
                     kind: kind.into(),
                     settings: Settings::new(),
+                    root: node.root().into(),
+                    cluster_root: cluster_root.clone(),
                 });
             } else if let Some(storage) = storages.last_mut() {
                 let (key, value) = line
@@ -70,7 +72,11 @@ impl Storage {
     }
 
     pub fn check_enabled(&self, node: &Node) -> Result<()> {
-        let (id, name) = (&self.id, node.name());
+        self.check_enabled_on(node.name())
+    }
+
+    pub fn check_enabled_on(&self, name: &str) -> Result<()> {
+        let id = &self.id;
         ensure!(
             self.setting("disable") != Some("1"),
             "storage '{id}' is disabled"
@@ -82,6 +88,31 @@ impl Storage {
         Ok(())
     }
 
+    pub fn is_shared(&self) -> bool {
+        ["cephfs", "cifs", "nfs", "rbd"].contains(&self.kind.as_str())
+            || self.setting("shared") == Some("1")
+    }
+
+    /// Refuses a volume of a replicated guest that the other node would lack.
+    pub fn check_replicates(&self) -> Result<()> {
+        ensure!(
+            self.kind == "zfspool" || self.is_shared(),
+            "cannot add non-replicatable volume to a replicated VM"
+        );
+        Ok(())
+    }
+
+    /// Where the content of the volumes lies, if they have a device only while they are active.
+    fn pool(&self) -> Option<PathBuf> {
+        let root = if self.is_shared() {
+            &self.cluster_root
+        } else {
+            &self.root
+        };
+        let pooled = ["lvm", "lvmthin", "rbd"].contains(&self.kind.as_str());
+        pooled.then(|| root.join(POOLS).join(&self.id))
+    }
+
     /// The folder of a storage that keeps files.
     pub fn folder(&self) -> Option<String> {
         let mounted = ["nfs", "cifs", "cephfs"].contains(&self.kind.as_str());
@@ -90,17 +121,53 @@ impl Storage {
             .or_else(|| mounted.then(|| format!("/mnt/pve/{}", self.id)))
     }
 
-    fn device_folder(&self) -> String {
-        match (
-            self.kind.as_str(),
-            self.setting("pool")
-                .or(self.setting("vgname"))
-                .unwrap_or("rbd"),
-        ) {
-            ("zfspool", pool) => format!("/dev/zvol/{pool}"),
-            ("rbd", pool) => format!("/dev/rbd-pve/{pool}"),
-            (_, group) => format!("/dev/{group}"),
+    fn block_path(&self, name: &str) -> String {
+        let pool = self.setting("pool").or(self.setting("vgname"));
+        match (self.kind.as_str(), pool.unwrap_or("rbd")) {
+            ("zfspool", pool) if name.starts_with("subvol-") => format!("/{pool}/{name}"),
+            ("zfspool", pool) => format!("/dev/zvol/{pool}/{name}"),
+            ("rbd", pool) => format!(
+                "rbd:{pool}/{name}:conf=/etc/pve/ceph.conf:id=admin:keyring=/etc/pve/priv/ceph/{}.keyring",
+                self.id
+            ),
+            (_, group) => format!("/dev/{group}/{name}"),
         }
+    }
+
+    /// The format of an empty disk. One that is `asked` for and that the storage lacks is an error.
+    pub fn format_of_new<'a>(&'a self, asked: Option<&'a str>) -> Result<&'a str> {
+        let format = self.format_for(asked);
+        let Some(asked) = asked.filter(|asked| *asked != format) else {
+            return Ok(format);
+        };
+        let (problem, plugin, line) = match (self.kind.as_str(), asked) {
+            ("rbd", _) => return Ok(format),
+            ("lvm", "qcow2") => (
+                "snapshot-as-volume-chain option need to be enabled to use qcow2 format".into(),
+                "LVM",
+                698,
+            ),
+            ("lvm", _) => (format!("unsupported format '{asked}'"), "LVM", 696),
+            ("lvmthin", _) => (format!("unsupported format '{asked}'"), "LvmThin", 102),
+            _ => (format!("unsupported format '{asked}'"), "ZFSPool", 292),
+        };
+        bail!("{problem} at /usr/share/perl5/PVE/Storage/{plugin}Plugin.pm line {line}.")
+    }
+
+    /// The format of a copy. One that is `asked` for and that the storage lacks draws a warning.
+    pub fn format_of_copy<'a>(
+        &'a self,
+        asked: Option<&'a str>,
+        source: Option<&'a str>,
+    ) -> &'a str {
+        let format = self.format_for(asked.or(source));
+        if let Some(asked) = asked.filter(|asked| *asked != format) {
+            warn(format!(
+                "format '{asked}' is not supported by the target storage '{}' - using '{format}' instead",
+                self.id
+            ));
+        }
+        format
     }
 
     /// `wanted` if this storage has that format, and otherwise its default.
@@ -121,6 +188,8 @@ impl Storage {
             format: "raw".into(),
             owner,
             path: String::new(),
+            file: PathBuf::new(),
+            kind: self.kind.clone(),
         };
         let Some(folder) = self.folder() else {
             ensure!(
@@ -128,10 +197,12 @@ impl Storage {
                 "unable to parse {} volume name '{name}'",
                 self.kind
             );
-            volume.path = format!("{}/{file}", self.device_folder());
+            volume.path = self.block_path(file);
+            volume.file = self
+                .pool()
+                .map_or_else(|| self.beneath_root(&volume.path), |pool| pool.join(file));
             if file.starts_with("subvol-") {
                 volume.format = "subvol".into();
-                volume.path = format!("/{}/{file}", self.setting("pool").unwrap_or_default());
             }
             return Ok(volume);
         };
@@ -161,11 +232,16 @@ impl Storage {
             "{folder}/{}/{file}",
             moved.map_or(&*subfolder, |(_, moved)| moved.trim_matches('/'))
         );
+        volume.file = self.beneath_root(&volume.path);
         volume.owner = owner.filter(|_| volume.content == "images");
         if volume.content != "iso" {
             volume.format = extension.into();
         }
         Ok(volume)
+    }
+
+    fn beneath_root(&self, path: &str) -> PathBuf {
+        self.root.join(path.trim_start_matches('/'))
     }
 
     /// Names a new volume `vm-VMID-LABEL`, or the next free `vm-VMID-disk-N`, and makes its folder.
@@ -177,11 +253,16 @@ impl Storage {
         format: &str,
     ) -> Result<Volume> {
         self.check_enabled(node)?;
+        if self.is_shared() && matches!(node.fault, Some(Fault::StorageBusy)) {
+            let lock = format!("storage-{}", self.id);
+            (0..9).for_each(|_| warn(format!("trying to acquire cfs lock '{lock}' ...")));
+            bail!("cfs-lock '{lock}' error: got lock request timeout");
+        }
         let named = |label: &str| match self.folder() {
             Some(_) => self.volume(&format!("{vmid}/vm-{vmid}-{label}.{format}")),
             None => self.volume(&format!("vm-{vmid}-{label}")),
         };
-        let first = node.path(named("disk-0")?.path);
+        let first = named("disk-0")?.file;
         let folder = first.parent().unwrap_or(&first);
         fs::create_dir_all(folder)?;
         let number_of = |entry: fs::DirEntry| {
@@ -202,7 +283,7 @@ impl Storage {
             .unwrap_or_default();
         let volume = named(label.unwrap_or(&format!("disk-{free}")))?;
         ensure!(
-            !node.path(&volume.path).exists(),
+            !volume.exists(),
             "disk image '{}' already exists",
             volume.path
         );
@@ -220,71 +301,36 @@ impl Storage {
         source: Option<&Image>,
     ) -> Result<Volume> {
         let volume = self.name_volume(node, vmid, label, format)?;
-        super::perl::say(format!(
-            "Formatting '{}', fmt={format} size={size}",
-            volume.path
-        ));
-        let written = disk::create(&node.path(&volume.path), format, size, source);
-        written.inspect_err(|_| volume.free(node))?;
+        if self.folder().is_some() {
+            say(format!(
+                "Formatting '{}', fmt={format} size={size}",
+                volume.path
+            ));
+        }
+        volume
+            .create(size, source)
+            .inspect_err(|_| volume.free(node))?;
+        volume.activate(node)?;
         Ok(volume)
     }
 
     /// Makes a volume that reads through to a template's `base`.
     pub fn link_clone(&self, node: &Node, vmid: u32, base: &Volume) -> Result<Volume> {
-        let image = base.open(node)?;
+        let image = base.open()?;
         let base_name = split_volume(&base.id).map_err(anyhow::Error::msg)?.1;
-        ensure!(
-            base_name.contains("base-") && self.kind != "lvm",
-            "Linked clone feature is not supported for '{}'",
-            base.id
-        );
         let volume = self.name_volume(node, vmid, None, self.format_for(Some("qcow2")))?;
         match self.folder() {
             Some(_) => disk::create_overlay(
-                &node.path(&volume.path),
+                &volume.file,
                 Path::new("..").join(base_name).as_path(),
                 &image,
             )?,
-            None => disk::create(&node.path(&volume.path), "raw", image.size, Some(&image))?,
+            None => volume.create(image.size, Some(&image))?,
         }
+        volume.activate(node)?;
         if self.kind == "lvmthin" {
             return Ok(volume);
         }
         self.volume(&format!("{base_name}/{}", &volume.id[self.id.len() + 1..]))
-    }
-}
-
-impl Volume {
-    pub fn find(node: &Node, id: &str) -> Result<Self> {
-        let (storage, name) = split_volume(id).map_err(anyhow::Error::msg)?;
-        Storage::find(node, storage)?.volume(name)
-    }
-
-    pub fn storage(&self, node: &Node) -> Result<Storage> {
-        Storage::find(node, self.id.split(':').next().unwrap_or_default())
-    }
-
-    pub fn exists(&self, node: &Node) -> bool {
-        node.path(&self.path).exists()
-    }
-
-    /// Opens it in the format that its name gives, whatever it holds.
-    pub fn open(&self, node: &Node) -> Result<Image> {
-        ensure!(self.exists(node), "failed to stat '{}'", self.path);
-        Image::open(&node.path(&self.path), Some(&self.format))
-    }
-
-    pub fn size(&self, node: &Node) -> Result<u64> {
-        ensure!(self.exists(node), "volume '{}' does not exist", self.id);
-        if self.format == "subvol" {
-            Ok(0)
-        } else {
-            Ok(self.open(node)?.size)
-        }
-    }
-
-    pub fn free(&self, node: &Node) {
-        // Freeing what is not there is no error in Proxmox either.
-        let _ = node.remove(&self.path);
     }
 }
