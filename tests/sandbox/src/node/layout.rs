@@ -19,6 +19,8 @@ const PACKAGES: [(&str, &str); 6] = [
     ("qemu-server", "9.2.6"),
 ];
 
+/// The bridges of a root that is entered, whose `/sys` is the kernel's own.
+const ENTERED_BRIDGES: &str = "/var/lib/sandbox/bridges";
 const MOUNTS: &str = "/proc/self/mounts";
 
 /// Which storages a node has.
@@ -213,7 +215,9 @@ impl Node {
     }
 
     pub(crate) fn has_bridge(&self, name: &str) -> bool {
-        self.path("/sys/class/net").join(name).exists()
+        ["/sys/class/net", ENTERED_BRIDGES]
+            .iter()
+            .any(|list| self.path(list).join(name).exists())
     }
 
     /// Gives a guest a replication job.
@@ -239,6 +243,7 @@ impl Node {
     pub fn copy_tools(&self, binary: &Path) -> Result<()> {
         const COPY: &str = "/usr/bin/pvehatch-sandbox";
         fs::copy(binary, self.path(COPY))?;
+        self.make_folders(&format!("{ENTERED_BRIDGES}/vmbr0"))?;
         tools::NAMES
             .iter()
             .try_for_each(|name| self.link(&tools::path(name), COPY))

@@ -25,9 +25,9 @@ const USUAL_FOLDERS: [&str; 9] = [
 pub fn start(guest: Guest, config: &Config) -> (Inside, Option<String>) {
     let Guest { node, vmid, .. } = guest;
     let (mut inside, mut log) = (Inside::default(), None);
-    let mut step = |outcome: Result<()>, rest: &str| {
+    let mut step = |outcome: Result<()>, rest: &str, before: &str| {
         if let Err(cause) = outcome {
-            log.get_or_insert(format!("{cause:#}{rest}"));
+            log.get_or_insert(format!("{before}{cause:#}{rest}"));
         }
     };
     let setup_failed = |what: &str, sequence: u8| {
@@ -41,23 +41,35 @@ pub fn start(guest: Guest, config: &Config) -> (Inside, Option<String>) {
         pre_start_hook(guest, config, &mut inside).map_err(|cause| script_failed(&cause)),
         &format!(
             "\nlxc_init: 845 Failed to run lxc.hook.pre-start for container \"{vmid}\"\n\
-             __lxc_start: 2046 Failed to initialize container \"{vmid}\""
+             __lxc_start: 2039 Failed to initialize container \"{vmid}\""
         ),
+        "",
     );
     let user = IdMap::of(config).unwrap_or(IdMap(Vec::new()));
     let spawn_failed = format!("\n__lxc_start: 2119 Failed to spawn container \"{vmid}\"");
-    step(map_ids(node, &user), &spawn_failed);
-    step(chown_cgroup(&user), "");
-    step(create_network(node, config), &spawn_failed);
+    step(map_ids(node, &user), &spawn_failed, "");
+    step(chown_cgroup(&user), "", "");
 
+    let mut harmless = String::new();
     inside.mounts.push(Mount::empty("/dev".as_ref()));
     for entry in raw_values(config, "lxc.mount.entry").filter_map(Entry::parse) {
         let outcome = entry.mount(node, &user, &mut inside);
-        if !entry.has("optional") {
-            step(
+        match outcome {
+            // It is logged all the same, ahead of the real cause of any failure.
+            Err(cause) if entry.has("optional") => {
+                harmless.extend(
+                    cause
+                        .to_string()
+                        .lines()
+                        .take(1)
+                        .map(|line| format!("{line}\n")),
+                );
+            }
+            outcome => step(
                 outcome,
                 &setup_failed("3923 Failed to setup mount entries", 3),
-            );
+                &harmless,
+            ),
         }
     }
     for path in slots(config, "dev")
@@ -67,6 +79,7 @@ pub fn start(guest: Guest, config: &Config) -> (Inside, Option<String>) {
         step(
             autodev_hook(path.as_ref(), &user, &mut inside).map_err(|cause| script_failed(&cause)),
             &setup_failed("3956 Failed to run autodev hooks", 4),
+            &harmless,
         );
     }
     (inside, log)
@@ -80,7 +93,7 @@ fn script_failed(cause: &anyhow::Error) -> anyhow::Error {
         ("denied", 13),
         ("File exists", 17),
         ("symlink", 20),
-        ("Read-only", 30),
+        ("Read-only", 2),
     ];
     let status = known.iter().find(|(words, _)| cause.contains(words));
     anyhow!(
@@ -90,7 +103,7 @@ fn script_failed(cause: &anyhow::Error) -> anyhow::Error {
 }
 
 fn pre_start_hook(guest: Guest, config: &Config, inside: &mut Inside) -> Result<()> {
-    let mut outcome = IdMap::of(config).map(drop);
+    let mut outcome = Ok(());
     for slot in mount_points(config)? {
         outcome = outcome.and(inside.mount_slot(guest.node, &slot));
     }
@@ -122,20 +135,6 @@ fn chown_cgroup(user: &IdMap) -> Result<()> {
     ensure!(
         user.0.is_empty() || user.root('u').and(user.root('g')).is_some(),
         "cgfsng_chown: 2012 No such file or directory - Error requesting cgroup chown in new user namespace"
-    );
-    Ok(())
-}
-
-fn create_network(node: &Node, config: &Config) -> Result<()> {
-    let parts = slots(config, "net")
-        .into_iter()
-        .flat_map(|nic| nic.split(','));
-    let mut bridges = parts.filter_map(|part| part.strip_prefix("bridge="));
-    ensure!(
-        bridges.all(|bridge| node.has_bridge(bridge)),
-        "run_buffer: 571 Script exited with status 2\n\
-         lxc_create_network_priv: 3466 Success - Failed to create network device\n\
-         lxc_spawn: 1852 Failed to create the network"
     );
     Ok(())
 }
@@ -198,7 +197,7 @@ impl<'a> Entry<'a> {
                 "file"
             };
             bail!(
-                "mount_entry_create_dir_file: 2370 {cause} - Failed to create {what} \"{target}\""
+                "mount_entry_create_dir_file: 2380 {cause} - Failed to create {what} \"{target}\""
             );
         }
         match self.attach(node, user, is_folder) {

@@ -79,10 +79,19 @@ fn device_path(value: &str) -> Result<String> {
         .context("Path has to be defined")
 }
 
-/// Writing LXC's own config needs the numbers of every `devN`.
-fn check_devices(node: &Node, config: &Config) -> Result<()> {
-    let mut devices = slots(config, "dev").into_iter();
-    devices.try_for_each(|value| check_device(node, &device_path(value)?))
+/// Writing LXC's own config needs the numbers of every `devN`, and the MTU of every bridge.
+fn check_lxc_config(node: &Node, config: &Config) -> Result<()> {
+    for value in slots(config, "dev") {
+        check_device(node, &device_path(value)?)?;
+    }
+    let parts = slots(config, "net")
+        .into_iter()
+        .flat_map(|nic| nic.split(','));
+    let mut bridges = parts.filter_map(|part| part.strip_prefix("bridge="));
+    match bridges.find(|bridge| !node.has_bridge(bridge)) {
+        Some(bridge) => Err(exit(ENOENT, format!("bridge '{bridge}' does not exist"))),
+        None => Ok(()),
+    }
 }
 
 fn check_device(node: &Node, path: &str) -> Result<()> {

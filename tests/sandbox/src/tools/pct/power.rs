@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 
 use super::idmap::IdMap;
-use super::{check_devices, files, is_on, lxc, mount_points, set};
+use super::{check_lxc_config, files, is_on, lxc, mount_points, set};
 use crate::tools::cli::{Syntax, VMID};
 use crate::tools::config::Config;
 use crate::tools::guest::Guest;
@@ -67,7 +67,7 @@ fn start(guest: Guest, config: &mut Config) -> Result<()> {
         "Quotas are not supported by unprivileged containers."
     );
     apply_pending(guest, config)?;
-    check_devices(node, config)?;
+    check_lxc_config(node, config)?;
     if let Err(error) =
         IdMap::of(config).and_then(|map| map.check_overlap('u').and(map.check_overlap('g')))
     {
@@ -80,6 +80,10 @@ fn start(guest: Guest, config: &mut Config) -> Result<()> {
     }
     guest.run_hookscript(config, "pre-start")?;
     files::clear_mount_point(guest)?;
+    if IdMap::of(config).is_err() {
+        warn("problem with monitor socket, but continuing anyway: got timeout");
+        bail!("command 'lxc-info -n {vmid} -p' failed: exit code 1");
+    }
     let (inside, failure) = lxc::start(guest, config);
     if let Some(log) = failure {
         warn(log);

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use super::idmap::IdMap;
 use super::inside::Inside;
 use super::options::{MOUNT, OPTIONS, ROOTFS};
-use super::{check_device, check_devices, device_path};
+use super::{check_device, check_lxc_config, device_path};
 use crate::tools::cli::{Syntax, VMID};
 use crate::tools::config::Config;
 use crate::tools::guest::{self, Guest};
@@ -76,7 +76,7 @@ pub fn run(node: &Node, args: &[&str]) -> Result<()> {
     let failures = apply_pending(guest, &mut config, named);
     call.refuse_all(if guest.is_running() { 1 } else { 255 }, &failures)?;
     guest.store(&config)?;
-    check_devices(node, &config)
+    check_lxc_config(node, &config)
 }
 
 fn check_value(guest: Guest, config: &Config, key: &str, value: &str) -> Result<()> {
