@@ -107,6 +107,7 @@ fn code(reason: ErrorReason) -> Code {
         R::Unavailable => Code::Unavailable,
         R::LimitExceeded | R::NoSpace => Code::ResourceExhausted,
         R::TimedOut => Code::DeadlineExceeded,
+        R::HotPlugFailed | R::GuestMoved => Code::Aborted,
         R::Unspecified | R::CommandFailed | R::NotApplied | R::Internal => Code::Internal,
     }
 }

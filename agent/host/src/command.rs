@@ -138,6 +138,8 @@ impl Output {
             Reason::Busy
         } else if said(" is locked (") {
             Reason::GuestLocked
+        } else if said("unable to hotplug") {
+            Reason::HotPlugFailed
         } else if said("no quorum") {
             Reason::NoQuorum
         } else if said("No space left on device") {
@@ -152,6 +154,15 @@ impl Output {
         lines.retain(|line| {
             !line.is_empty() && !line.starts_with(usage) && *line != "trying to acquire lock..."
         });
+        // `pct start` prints LXC's log, where the first error is the cause. A failed `safe_mount`
+        // is either told again by its caller, or was optional.
+        if said("startup for container") {
+            lines.extend(
+                self.stdout
+                    .lines()
+                    .find(|it| !it.is_empty() && !it.starts_with("safe_mount:")),
+            );
+        }
         let Some((last, earlier)) = lines.split_last() else {
             return Error::new(
                 reason,

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use pvehatch_model::container::FileKind;
 use pvehatch_model::error::{Error, Result};
 use pvehatch_pve::Vmid;
 use pvehatch_pve::qemu::PciAddress;
@@ -13,14 +14,23 @@ use super::{Command, Host, Tool};
 const PING_TIME: Duration = Duration::from_secs(30);
 
 /// Links are followed, as a start follows them.
-pub fn has_path(host: &Host, path: impl AsRef<Path>) -> Result<bool> {
+pub fn file_kind(host: &Host, path: impl AsRef<Path>) -> Result<FileKind> {
+    use std::io::ErrorKind::{NotADirectory, NotFound};
     let path = path.as_ref();
-    match host.path(path).try_exists() {
-        Err(error) if error.kind() == std::io::ErrorKind::NotADirectory => Ok(false),
-        other => {
-            other.map_err(|error| Error::io(format_args!("look for {}", path.display()), error))
-        }
+    match host.path(path).metadata() {
+        Ok(file) if file.is_dir() => Ok(FileKind::Folder),
+        Ok(file) if file.is_file() => Ok(FileKind::Regular),
+        Ok(_) => Ok(FileKind::Special),
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(FileKind::Missing),
+        Err(error) => Err(Error::io(
+            format_args!("look for {}", path.display()),
+            error,
+        )),
     }
+}
+
+pub fn has_path(host: &Host, path: impl AsRef<Path>) -> Result<bool> {
+    Ok(file_kind(host, path)? != FileKind::Missing)
 }
 
 pub fn has_pci_device(host: &Host, address: PciAddress) -> Result<bool> {

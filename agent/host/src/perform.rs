@@ -128,14 +128,8 @@ impl Host {
         let set = changes
             .iter()
             .fold(set, |set, (key, (_, new))| set.optional(key, new.as_ref()));
-        match self.run(&set.optional("delete", deleted).option("digest", digest)) {
-            // The value then waits for a restart, which reading back shows.
-            Err(error) if error.to_string().contains("unable to hotplug") => {
-                tracing::warn!("{error}");
-                Ok(())
-            }
-            result => result.map(drop),
-        }
+        self.run(&set.optional("delete", deleted).option("digest", digest))
+            .map(drop)
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_model::{PowerAction, Task};
+use pvehatch_proto::v1;
 use pvehatch_pve::{GuestKind, Vmid};
 
 use super::{Command, Host, Tool};
@@ -33,8 +34,10 @@ impl Host {
             }
         };
         let is_done = || {
-            // This also ends the wait if HA has taken the guest to another node.
-            let guest = self.guest(vmid)?;
+            let guest = self.guest(vmid).map_err(|error| match error.reason() {
+                Reason::WrongNode if through_ha => moved(kind, vmid, &error.wire().node),
+                _ => error,
+            })?;
             Ok::<_, Error>(match action {
                 PowerAction::Start => self.is_running(kind, vmid)?,
                 PowerAction::Shutdown(_) => !self.is_running(kind, vmid)?,
@@ -88,6 +91,18 @@ impl Host {
         let active = active.unwrap_or_default();
         Ok(active.lines().filter_map(running).collect())
     }
+}
+
+/// Not `WrongNode`, on which a client would ask again at the other node.
+fn moved(kind: GuestKind, vmid: Vmid, node: &str) -> Error {
+    let message = format!("HA has moved {kind} {vmid} to node {node}");
+    let error = v1::Error {
+        node: node.to_owned(),
+        ..v1::Error::new(Reason::GuestMoved, message)
+    };
+    Error::from(error)
+        .hint("HA moves a guest whose start fails; this node's task log has the cause")
+        .hint("its config has moved with it, and `ha-manager status` shows whether it runs there")
 }
 
 fn ha_state(resources: &str, vmid: Vmid) -> Option<&str> {

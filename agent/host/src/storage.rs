@@ -157,12 +157,17 @@ impl Host {
         let Ok(real) = fs::canonicalize(self.path(path)) else {
             return Ok(false);
         };
-        let mounts = self.read_text("/proc/self/mounts")?.unwrap_or_default();
         let root = fs::canonicalize(self.root()).unwrap_or_default();
-        Ok(mounts
-            .lines()
-            .filter_map(|line| line.split(' ').nth(1)?.strip_prefix('/'))
-            .any(|target| root.join(target.replace("\\040", " ")) == real))
+        Ok(self
+            .mount_points()?
+            .iter()
+            .any(|it| it.strip_prefix("/").is_ok_and(|it| root.join(it) == real)))
+    }
+
+    pub fn mount_points(&self) -> Result<Vec<std::path::PathBuf>> {
+        let mounts = self.read_text("/proc/self/mounts")?.unwrap_or_default();
+        let targets = mounts.lines().filter_map(|line| line.split(' ').nth(1));
+        Ok(targets.map(|it| it.replace("\\040", " ").into()).collect())
     }
 }
 

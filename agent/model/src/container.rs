@@ -9,6 +9,25 @@ pub struct BindSource {
     pub state: SourceState,
     /// The folders above it in which someone other than root can rename things, with their owners.
     pub loose: Vec<(HostPath, u32)>,
+    /// Each folder on the way to it that exists, and then itself if it is one.
+    pub folders: Vec<Folder>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Folder {
+    pub path: HostPath,
+    pub uid: u32,
+    pub gid: u32,
+    pub mode: u32,
+}
+
+/// What a path leads to, with links followed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FileKind {
+    Missing,
+    Folder,
+    Regular,
+    Special,
 }
 
 impl BindSource {

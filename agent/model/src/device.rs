@@ -12,6 +12,8 @@ pub struct Node {
     pub number: DeviceNumber,
     /// The permission bits.
     pub mode: u32,
+    pub uid: u32,
+    pub gid: u32,
     /// The USB device or the PCI function that it belongs to.
     pub hardware: Option<Hardware>,
 }

@@ -103,9 +103,10 @@ impl Judge<'_> {
             self.device(path, &format!("pass {path} into container {}", lines.vmid))
         };
         if let Some(RawDevice { path, .. }) = RawDevice::all(std::slice::from_ref(line)).pop() {
-            let is_usual = [false, true]
+            let forms = [(false, false), (false, true), (true, false), (true, true)];
+            let is_usual = forms
                 .iter()
-                .any(|it| RawDevice::new(&path, *it).line == *line);
+                .any(|it| RawDevice::new(&path, it.0, it.1).line == *line);
             return is_usual.then(|| pass(&path));
         }
         if let Some(allow) = Allow::parse(line).filter(|allow| allow.line() == *line) {

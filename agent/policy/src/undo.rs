@@ -10,6 +10,7 @@ use crate::judge::Judge;
 use crate::{Approved, Denial, Writer};
 
 /// A guest's settings before and after some steps that are within the grant.
+#[derive(Clone)]
 pub struct Undo {
     vmid: Vmid,
     before: Section,

@@ -70,9 +70,9 @@ pub fn diagnose(call: &Call, scope: &Scope) -> Result<DiagnoseResponse> {
             .into_iter()
             .map(|it| it.source);
         problems.extend(replaceable(host, "raw source", sources, &settings));
-        match super::container::raw_device_problems(host, guest) {
-            Ok(stale) => problems.extend(stale.into_iter().map(plan::guest::stale_device_number)),
-            Err(error) => problems.push(check_failed("lxc.cgroup2.devices.allow", &error)),
+        if guest.kind() == GuestKind::Container {
+            let found = super::container::start_problems(call, guest);
+            problems.extend(found.unwrap_or_else(|error| vec![check_failed("its start", &error)]));
         }
         found.extend(
             problems

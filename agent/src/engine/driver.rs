@@ -7,6 +7,7 @@ use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_model::{Facts, Step};
 use pvehatch_plan::{Origins, Plan, Staged};
 use pvehatch_policy::{Approved, Denial};
+use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::{Change, Report};
 use pvehatch_pve::{Vmid, VolumeId};
 
@@ -37,6 +38,11 @@ pub(super) trait Job {
     /// Checks that would tell of the node, and so wait until policy has passed the steps.
     fn review(&mut self, _: &Call, _: &Facts, _: &mut Plan) -> Result<()> {
         Ok(())
+    }
+
+    /// The steps of the last plan are left to [`finish`](Self::finish).
+    fn defers_steps(&self) -> bool {
+        false
     }
 
     /// Runs under the lock once the steps have ended, also if `report` has a failure.
@@ -93,7 +99,7 @@ pub(super) fn converge<J: Job>(call: &Call, job: &mut J) -> Result<Report> {
         let (report, approved) = stage(call, job, |steps, facts| {
             pvehatch_policy::approve(&writer, steps, facts)
         })?;
-        let approved = pending(approved);
+        let approved = pending(approved).filter(|_| !job.defers_steps());
         if let Some(activity) = job.activity().filter(|_| approved.is_some()) {
             call.progress(activity, 0, None);
         }
@@ -185,6 +191,7 @@ pub(super) fn repeat<S>(
     let (mut stages, mut busy_since) = (0, None);
     let run = || {
         while let Some(stage) = steps.take() {
+            let mut failure = None;
             let performed = match perform(stage) {
                 Ok(()) if once => break,
                 Ok(()) => true,
@@ -194,10 +201,24 @@ pub(super) fn repeat<S>(
                 {
                     false
                 }
+                // A tool can fail after it has written.
+                Err(error) if error.reason() == Reason::CommandFailed && !once => {
+                    failure = Some(error);
+                    true
+                }
                 Err(error) => return Err(error),
             };
             let rest;
-            (rest, steps) = next()?;
+            (rest, steps) = next().map_err(|error| failure.clone().unwrap_or(error))?;
+            if let Some(error) = failure {
+                if steps.is_some() && rest.changes == left {
+                    return Err(error);
+                }
+                let message = format!("the change was written, although {}", error.message());
+                report
+                    .warnings
+                    .push(WarningCode::WrittenWithError.warning(message));
+            }
             stages += usize::from(performed);
             if performed && steps.is_some() && (rest.changes == left || stages >= MOST_STAGES) {
                 return Err(not_applied(&rest.changes));

@@ -5,7 +5,7 @@ use pvehatch_model::error::Result;
 use pvehatch_plan::Plan;
 use pvehatch_plan::power::{self as planner, Goal, SHUTDOWN_TIME};
 use pvehatch_proto::v1::Report;
-use pvehatch_pve::Vmid;
+use pvehatch_pve::{GuestKind, Vmid};
 
 use super::Call;
 use super::driver::{self, Job, Subject};
@@ -55,6 +55,14 @@ impl<'a> PowerJob<'a> {
     fn carry_out(mut self, call: &Call, dry_run: bool) -> Result<Report> {
         // A refusal does not wait for the guest's lock.
         let planned = driver::carry_out(call, &mut self, true)?;
+        if matches!(self.wish, Wish::Reach(Goal::Start | Goal::Restart(_)))
+            && !planned.changes.is_empty()
+        {
+            let guest = call.guest(self.vmid)?;
+            if guest.kind() == GuestKind::Container {
+                super::container::require_startable(call, &guest)?;
+            }
+        }
         if dry_run {
             Ok(planned)
         } else {

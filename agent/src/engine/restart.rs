@@ -1,6 +1,6 @@
 //! Restarts a guest for its new settings, and puts the old ones back if it does not start.
 
-use pvehatch_model::error::{Error, Result};
+use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_model::{Facts, Guest};
 use pvehatch_plan::power::{Goal, SHUTDOWN_TIME};
 use pvehatch_plan::{Origins, Plan, Staged, report_of_steps, restarted, waits};
@@ -66,21 +66,33 @@ pub(super) fn restart(
     undo: Option<&Undo>,
     report: &mut Report,
 ) -> Result<()> {
-    let vmid = guest.vmid;
-    if !waits(report) || !call.host().is_running(guest.kind(), vmid)? {
+    if !waits(report) || !call.host().is_running(guest.kind(), guest.vmid)? {
         return Ok(());
     }
+    around(call, guest, undo, report, || Ok(()))
+}
+
+/// Shuts the guest down, makes a change, and starts it.
+pub(super) fn around(
+    call: &Call,
+    guest: &Guest,
+    undo: Option<&Undo>,
+    report: &mut Report,
+    change: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let vmid = guest.vmid;
     power::check_restart(&call.refreshed()?, vmid)?;
     power::reach(call, vmid, Goal::Shutdown(SHUTDOWN_TIME))
-        .map_err(|error| error.hint("the new settings are kept, and wait for a restart"))?;
+        .map_err(|error| error.hint("what has been written is kept, and waits for a restart"))?;
     let start = || power::reach(call, vmid, Goal::Start);
-    let (cause, undo) = match (start(), undo) {
+    let (cause, undo) = match (change().and_then(|()| start()), undo) {
         (Ok(()), _) => {
             restarted(report);
             return Ok(());
         }
-        (Err(cause), None) => return Err(cause),
-        (Err(cause), Some(undo)) => (cause, undo),
+        // Its config is another node's now.
+        (Err(cause), Some(undo)) if cause.reason() != Reason::GuestMoved => (cause, undo),
+        (Err(cause), _) => return Err(cause),
     };
     let (outcome, second) = match put_back(call, vmid, undo).map(|()| start()) {
         Ok(Ok(())) => ("they were put back, and it is running again", None),

@@ -89,7 +89,12 @@ fn device(name: &str, wire: v1::ContainerDevice) -> Result<WantedDevice> {
     )?;
     let is_special = wire.mode.is_some_and(|mode| mode > 0o777);
     refuse(&[("mode", is_special)], "runs from 0000 to 0777")?;
-    if wire.raw == Some(true) {
+    let is_optional = wire.optional == Some(true);
+    refuse(
+        &[("optional", is_optional && wire.raw == Some(false))],
+        "needs raw lines: a container does not start without the device in a slot",
+    )?;
+    if wire.raw == Some(true) || is_optional {
         let options = [
             ("user", wire.user.is_some()),
             ("group", wire.group.is_some()),
@@ -105,6 +110,7 @@ fn device(name: &str, wire: v1::ContainerDevice) -> Result<WantedDevice> {
         key: key(name, "dev")?,
         name: wire.path.parse().at("path")?,
         raw: wire.raw,
+        optional: wire.optional,
         user: parsed(wire.user).at("user")?,
         group: parsed(wire.group).at("group")?,
         mode: wire.mode,

@@ -7,6 +7,7 @@ mod mounts;
 mod power;
 mod properties;
 mod settings;
+mod starts;
 mod ways_in;
 
 use pvehatch_tests::{Run, Sandbox};

@@ -87,8 +87,12 @@ fn a_restart_without_the_grant_is_refused_before_any_change() {
 #[test]
 fn a_container_that_does_not_start_gets_its_settings_back_and_runs_again() {
     let sb = running();
-    let line = "lxc.mount.entry: /absent x none bind";
+    let line = "lxc.apparmor.profile: absent";
     sb.grant(["--add-lxc-line", line]);
+    sb.fault(
+        "pct start 100",
+        Fault::Times(1, Box::new(Fault::Fail("no such profile".into()))),
+    );
     sb.add_lines(TUN_LINES);
     let before = sb.config(100);
     let settings = format!(
@@ -98,15 +102,19 @@ fn a_container_that_does_not_start_gets_its_settings_back_and_runs_again() {
     let failed = sb
         .manage_and_restart(&settings)
         .fails("put back, and it is running again");
-    failed.warns("Failed to mount \"/absent\"");
+    failed.warns("no such profile");
     assert_eq!((sb.config(100), sb.is_running(100)), (before, true));
 }
 
 #[test]
 fn what_an_earlier_apply_left_pending_is_put_back_too() {
     let sb = running();
-    let line = "lxc.mount.entry: /absent x none bind";
+    let line = "lxc.apparmor.profile: absent";
     sb.grant(["--add-lxc-line", line]);
+    sb.fault(
+        "pct start 100",
+        Fault::Times(1, Box::new(Fault::Fail("no such profile".into()))),
+    );
     let before = sb.config(100);
     let settings = format!("lxc: ['{line}'], features: {{ keyctl: true }}");
     sb.manage(&settings).ok();

@@ -277,7 +277,7 @@ fn a_failed_start_does_not_bring_back_what_the_owner_has_removed() {
     sb.fault("pct start 100", Fault::Fail("no".into()));
     sb.manage_and_restart("delete: [dev0]")
         .fails("did not start");
-    sb.assert_line("delete: dev0");
+    assert!(!sb.config(100).contains("dev0"));
 }
 
 #[test]

@@ -178,6 +178,22 @@ fn a_running_vm_is_restarted_only_when_asked_and_allowed() {
 }
 
 #[test]
+fn a_vm_that_does_not_start_gets_its_settings_back_and_runs_again() {
+    let sb = Sandbox::builder().grant(["--power"]).start();
+    sb.set_running(200, true);
+    let before = sb.config(200);
+    sb.fault(
+        "qm start 200",
+        Fault::Times(1, Box::new(Fault::Fail("kvm: no".into()))),
+    );
+    let apply = sb.cli_stdin(["apply", "--restart", "-f", "-"], vm(200, "cores: 7"));
+    apply
+        .fails("put back, and it is running again")
+        .warns("kvm: no");
+    assert_eq!((sb.config(200), sb.is_running(200)), (before, true));
+}
+
+#[test]
 fn a_set_without_effect_and_a_locked_vm_are_errors() {
     let sb = Sandbox::start();
     sb.fault("qm set", Fault::DoNothing);

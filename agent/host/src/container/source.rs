@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, RenameFlags, openat, renameat2};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::geteuid;
-use pvehatch_model::container::{BindSource, NewFolder, SourceState};
+use pvehatch_model::container::{BindSource, Folder, NewFolder, SourceState};
 use pvehatch_model::error::{Error, Result};
 use pvehatch_pve::HostPath;
 
@@ -19,7 +19,7 @@ impl Host {
     pub fn bind_source(&self, source: &HostPath) -> Result<BindSource> {
         let failed = |error| Error::io(format_args!("look at {source}"), error);
         let mut folder = File::open(self.root()).map_err(failed)?;
-        let (mut walked, mut loose) = (String::new(), Vec::new());
+        let (mut walked, mut loose, mut folders) = (String::new(), Vec::new(), Vec::new());
         for name in names(source) {
             let above = folder.metadata().map_err(failed)?;
             // With an ACL, the group bits are its mask, so they show any entry that can write.
@@ -32,17 +32,34 @@ impl Host {
                 next => {
                     folder = next.map_err(failed)?;
                     match folder.metadata().map_err(failed)? {
-                        file if file.is_dir() => continue,
+                        file if file.is_dir() => {
+                            let (uid, gid, mode) = (file.uid(), file.gid(), file.mode());
+                            folders.push(Folder {
+                                path: walked.parse()?,
+                                uid,
+                                gid,
+                                mode,
+                            });
+                            continue;
+                        }
                         file if file.is_symlink() => SourceState::Link,
                         _ => SourceState::NotAFolder,
                     }
                 }
             };
             let state = state(walked.parse()?);
-            return Ok(BindSource { state, loose });
+            return Ok(BindSource {
+                state,
+                loose,
+                folders,
+            });
         }
         let state = SourceState::Folder;
-        Ok(BindSource { state, loose })
+        Ok(BindSource {
+            state,
+            loose,
+            folders,
+        })
     }
 }
 

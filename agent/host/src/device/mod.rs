@@ -147,6 +147,8 @@ impl<'a> Devices<'a> {
             path,
             number,
             mode: file.mode() & 0o777,
+            uid: file.uid(),
+            gid: file.gid(),
             hardware: hardware::hardware_above(self.host, &sysfs_folder(number)),
         })
     }

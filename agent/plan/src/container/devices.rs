@@ -72,13 +72,17 @@ fn plan_one(draft: &mut ContainerDraft, wanted: &WantedDevice, path: &DevicePath
     let is_folder = matches!(found, Some(Found::Folder { .. }));
     let slot = wanted.key.slot();
     let keeps_raw = is_folder || ((is_raw || will_be_raw) && natives.is_empty());
-    let raw = wanted.raw.unwrap_or(keeps_raw);
+    let is_optional = wanted.optional == Some(true);
+    let raw = wanted.raw.unwrap_or(keeps_raw || is_optional);
     if found.is_none() {
-        if (raw && !is_raw) || (!raw && natives.is_empty()) {
+        if (raw && !is_raw && !is_optional) || (!raw && natives.is_empty()) {
             let hint = "`pvehatch device list` shows the devices that this client may pass through";
             return Err(Error::new(Reason::NotFound, format!("{path} does not exist")).hint(hint));
         }
-        let message = format!("{path} does not exist now, which can stop a start");
+        let message = match is_optional {
+            true => format!("{path} does not exist now, so no cgroup rule can be written for it"),
+            false => format!("{path} does not exist now, which can stop a start"),
+        };
         draft.warn(WarningCode::DeviceMissing.warning(message));
     }
     let has_options = wanted.user.is_some() || wanted.group.is_some() || wanted.mode.is_some();
@@ -92,26 +96,40 @@ fn plan_one(draft: &mut ContainerDraft, wanted: &WantedDevice, path: &DevicePath
         let hint = "to convert them to a slot, add `raw: false` (on the command line, --native)";
         return Err(Error::new(Reason::AlreadyExists, message).hint(hint));
     }
+    if let Some(stable) = draft
+        .own
+        .facts
+        .stable
+        .get(path)
+        .filter(|_| !is_raw && natives.is_empty())
+    {
+        let message = format!(
+            "{path} is numbered in the order of discovery, and can be another device after a boot"
+        );
+        let hint = format!("{stable} stays the same, and is then its name in the container too");
+        draft.warn(WarningCode::UnstableDevice.warning(message).hint(hint));
+    }
     if raw {
-        if wanted.raw.is_some() {
+        if wanted.raw.is_some() || is_optional {
             natives.iter().for_each(|it| write(draft, it.slot, None));
         }
-        if let Some(found) = found.filter(|_| !is_raw || wanted.raw.is_some()) {
-            raw_devices::add(draft, path, found)?;
+        let is_as_wanted = |it: &RawDevice| {
+            it.path == *path && wanted.optional.is_none_or(|on| on == it.has("optional"))
+        };
+        if wanted.raw.is_some() || !RawDevice::all(draft.raw()).iter().any(is_as_wanted) {
+            raw_devices::add(draft, path, found, wanted.optional)?;
         }
         return Ok(());
     }
     let present = (natives.iter()).find(|it| slot.is_none_or(|slot| slot == it.slot));
     let mut props = present.map_or(Props::parse(path.as_str(), "path"), |it| it.props.clone());
     if is_raw && wanted.raw.is_some() {
-        raw_devices::remove(draft, path);
-        // Raw lines show the host's own node, which everyone in the container could use.
-        let nodes = found.map_or(&[][..], Found::nodes);
-        if present.is_none() && nodes.iter().any(|node| node.mode & 0o006 == 0o006) {
-            props.set("mode", "0666");
+        if present.is_none() {
+            raw_devices::carry_over(draft, path, &mut props);
         }
+        raw_devices::remove(draft, path);
     }
-    set_options(draft, wanted, &mut props)?;
+    set_options(draft, wanted, &mut props, present.is_some())?;
     let is_same = |slot, value: &str| Device::parse(slot, value).path().as_ref() == Some(path);
     let slot = match slot.or(present.map(|it| it.slot)) {
         Some(slot) => slot,
@@ -126,20 +144,28 @@ fn plan_one(draft: &mut ContainerDraft, wanted: &WantedDevice, path: &DevicePath
     Ok(())
 }
 
-fn set_options(draft: &mut ContainerDraft, wanted: &WantedDevice, props: &mut Props) -> Result<()> {
+/// In a slot that exists, Proxmox's default is not spelled out, which would only cost a restart.
+fn set_options(
+    draft: &mut ContainerDraft,
+    wanted: &WantedDevice,
+    props: &mut Props,
+    exists: bool,
+) -> Result<()> {
     for (kind, account) in [(IdKind::User, &wanted.user), (IdKind::Group, &wanted.group)] {
         if let Some(account) = account {
             let key = kind.to_string();
             let present = props.get(&key).and_then(|id| id.parse().ok());
             let id = draft.id_of(account, kind, present)?;
-            if present != Some(id) {
+            if present.or(exists.then_some(0)) != Some(id) {
                 // Proxmox accepts any number, and fails at the next start.
                 draft.host_id(kind, id)?;
                 props.set(&key, id);
             }
         }
     }
-    if let Some(mode) = wanted.mode {
+    let mode = props.get("mode").or(exists.then_some("0660"));
+    let mode = mode.and_then(|it| u32::from_str_radix(it, 8).ok());
+    if let Some(mode) = wanted.mode.filter(|it| Some(*it) != mode) {
         props.set("mode", format_args!("{mode:04o}"));
     }
     set_flag(props, "deny-write", wanted.read_only);

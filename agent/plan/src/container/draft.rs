@@ -143,6 +143,16 @@ impl<'a> ContainerDraft<'a> {
         })
     }
 
+    /// The container's number for one of the host's ids, if the planned map has it.
+    pub fn guest_id(&self, kind: IdKind, id: u32) -> Option<u32> {
+        IdRange::guest_id(self.after.raw(), self.is_unprivileged(), kind, id)
+    }
+
+    /// Whether the manifest names the slot itself.
+    pub fn is_named(&self, slot: Slot) -> bool {
+        self.own.named.contains(&slot)
+    }
+
     pub fn finish(mut self, spec: &ContainerSpec) -> Result<Plan> {
         let (guest, vmid, changes) = (self.own.guest, self.vmid, self.changes());
         let mount = changes.keys().find(|key| key.starts_with("mp"));

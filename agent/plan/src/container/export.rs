@@ -62,6 +62,7 @@ impl Export<'_, v1::Container> {
             let exported = v1::ContainerDevice {
                 path: path.to_string(),
                 raw: None,
+                optional: None,
                 user: id("uid"),
                 group: id("gid"),
                 mode,
@@ -85,9 +86,17 @@ impl Export<'_, v1::Container> {
             let is_native = natives
                 .iter()
                 .any(|it| it.path().as_ref() == Some(&device.path));
-            if is_native || covering.iter().any(|(_, allow)| !allow.writable) {
+            let found = facts.devices.get(&device.path);
+            let is_folder = device.has("create=dir");
+            // Of one that is absent, a plan could not tell that it is a folder.
+            if is_native
+                || (is_folder && found.is_none())
+                || covering.iter().any(|(_, allow)| !allow.writable)
+            {
                 continue;
             }
+            let optional = Some(device.has("optional"))
+                .filter(|it| *it != is_folder || found.is_some_and(|it| it.nodes().is_empty()));
             explained.push(device.line);
             explained.extend(covering.into_iter().chain(stale).map(|it| it.0));
             let devices = &mut self.message.devices;
@@ -96,6 +105,7 @@ impl Export<'_, v1::Container> {
                     path: device.path.to_string(),
                     // With `raw: true` a plan would mend the rules, and so would not be empty.
                     raw: uncovered.is_empty().then_some(true),
+                    optional,
                     ..v1::ContainerDevice::default()
                 };
                 let name = device.path.as_str().trim_start_matches("/dev");
@@ -121,7 +131,10 @@ impl Export<'_, v1::Container> {
                     exported.source = Some(source.to_string());
                     exported.target = Some(target.to_string());
                     let known = ["backup", "idmap", "mp", "ro", "shared", "volume"];
-                    for (option, _) in props.iter().filter(|it| !known.contains(&it.0)) {
+                    for (option, _) in props
+                        .iter()
+                        .filter(|it| !known.contains(&it.0) && *it != ("replicate", "0"))
+                    {
                         self.cannot_hold(guest, format_args!("the option {option} in {slot}"));
                     }
                 }

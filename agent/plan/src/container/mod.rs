@@ -5,10 +5,13 @@ mod draft;
 mod export;
 mod mounts;
 mod notes;
+mod order;
 mod raw_devices;
 mod raw_mounts;
 mod settings;
 mod spec;
+pub mod startable;
+mod stop;
 
 use std::collections::BTreeMap;
 
@@ -26,12 +29,15 @@ use self::draft::ContainerDraft;
 pub use self::export::export;
 pub use self::raw_devices::problems as raw_device_problems;
 pub use self::spec::*;
+pub use self::stop::needs_stop;
 use crate::Plan;
 
 /// What the planner knows of the node. Of a device or a script that is absent there is no entry.
 #[derive(Debug, Default)]
 pub struct ContainerFacts {
     pub devices: BTreeMap<DevicePath, Found>,
+    /// For a device that is numbered in the order of discovery, a name that stays.
+    pub stable: BTreeMap<DevicePath, DevicePath>,
     pub sets: BTreeMap<DeviceSet, Vec<DevicePath>>,
     pub sources: BTreeMap<HostPath, BindSource>,
     pub scripts: Scripts,
@@ -65,5 +71,6 @@ pub fn plan(
     settings::plan(&mut draft, spec)?;
     devices::plan(&mut draft, &spec.devices)?;
     mounts::plan(&mut draft, &spec.mounts)?;
+    order::by_target(&mut draft, &spec.mounts);
     draft.finish(spec)
 }

@@ -136,6 +136,8 @@ fn plan_bind(
     };
     let mut mount = native.cloned().unwrap_or_else(|| {
         let mut mount = Mount::parse(slot, &format!("{source},mp={target}"));
+        // Otherwise the container can have no replication job.
+        mount.props.set("replicate", 0);
         set_flag(&mut mount.props, "ro", Some(was_read_only));
         mount
     });

@@ -11,7 +11,8 @@ use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::Warning;
 use pvehatch_pve::DevicePath;
 use pvehatch_pve::config::RawLine;
-use pvehatch_pve::lxc::{Allow, RawDevice, is_privileged};
+use pvehatch_pve::lxc::{Allow, IdKind, RawDevice, is_allowed, is_privileged};
+use pvehatch_pve::props::Props;
 
 use super::draft::ContainerDraft;
 
@@ -35,11 +36,7 @@ pub(super) fn rules(lines: &[RawLine], device: &RawDevice, devices: &Devices) ->
     let (own, all) = (nodes_of(&device.path), RawDevice::all(lines));
     let (covering, others): (Vec<_>, Vec<_>) =
         (lines.iter().filter_map(parsed)).partition(|(_, allow)| covers(*allow, own));
-    let is_covered = |node: &&Node| {
-        covering
-            .iter()
-            .any(|it| !it.1.legacy && it.1.covers(node.number))
-    };
+    let is_covered = |node: &&Node| is_allowed(lines, node.number, false);
     let uncovered: Vec<Node> = own.iter().filter(|it| !is_covered(it)).cloned().collect();
     // The agent writes a device's rules just before its entry.
     let before = lines.iter().take_while(|line| **line != device.line).last();
@@ -54,8 +51,14 @@ pub(super) fn rules(lines: &[RawLine], device: &RawDevice, devices: &Devices) ->
         let is_beside = before == Some(line);
         is_orphan
             && match own {
-                [] => is_beside && (allow.minor.is_some() || allow.is_renumbered()),
-                _ => (is_beside || allow.is_dynamic()) && uncovered.iter().any(fits),
+                [] => {
+                    is_beside
+                        && !devices.contains_key(&device.path)
+                        && (allow.minor.is_some() || allow.is_renumbered())
+                }
+                _ => uncovered.iter().filter(|it| fits(it)).any(|node| {
+                    is_beside || (allow.is_dynamic() && Allow::of(node.number, true).is_dynamic())
+                }),
             }
     });
     Rules {
@@ -77,32 +80,52 @@ fn wanted_rules(found: &Found) -> Vec<Allow> {
     allows
 }
 
-/// Adds what is missing, and replaces stale rules.
-pub(super) fn add(draft: &mut ContainerDraft, path: &DevicePath, found: &Found) -> Result<()> {
+/// Adds what is missing, and replaces stale rules. `found` is `None` for a device that is absent.
+pub(super) fn add(
+    draft: &mut ContainerDraft,
+    path: &DevicePath,
+    found: Option<&Found>,
+    optional: Option<bool>,
+) -> Result<()> {
     let present = RawDevice::all(draft.raw())
         .into_iter()
         .find(|it| it.path == *path);
-    let mut allows = wanted_rules(found);
+    let mut allows = found.map(wanted_rules).unwrap_or_default();
+    let is_folder = match found {
+        Some(found) => matches!(found, Found::Folder { .. }),
+        None => present.as_ref().is_some_and(|it| it.has("create=dir")),
+    };
+    // A folder's driver may load late, which must not stop a start.
+    let entry = RawDevice::new(path, is_folder, optional.unwrap_or(is_folder)).line;
     if let Some(device) = &present {
         let Rules {
             stale, uncovered, ..
         } = rules(draft.raw(), device, &draft.own.facts.devices);
         allows.retain(|allow| uncovered.iter().any(|node| allow.covers(node.number)));
+        if optional.is_some_and(|it| it != device.has("optional")) {
+            draft.remove_line(&device.line);
+            draft.add_line(entry.clone());
+        }
         if allows.is_empty() {
             return Ok(());
         }
         stale.iter().for_each(|(line, _)| draft.remove_line(line));
-    } else if allows.is_empty() {
+    } else if allows.is_empty() && optional != Some(true) {
         let message = format!("{path} holds no device of its own");
         return Err(Error::new(Reason::NotFound, message).hint("name one of the links in it"));
     }
 
     allows.iter().for_each(|allow| draft.add_line(allow.line()));
     if present.is_none() {
-        let is_folder = matches!(found, Found::Folder { .. });
-        draft.add_line(RawDevice::new(path, is_folder).line);
+        draft.add_line(entry);
     }
-    if !is_privileged(&draft.after) && found.nodes().iter().any(|it| it.mode & 0o006 != 0o006) {
+    let is_open = |node: &Node| {
+        let is_shared = |kind, id| draft.guest_id(kind, id).is_some();
+        node.mode & 0o006 == 0o006
+            || (node.mode & 0o060 == 0o060 && is_shared(IdKind::Group, node.gid))
+            || is_shared(IdKind::User, node.uid)
+    };
+    if !is_privileged(&draft.after) && !found.iter().flat_map(|it| it.nodes()).all(is_open) {
         let message = format!("{path} keeps its owner and mode, so the container may be shut out");
         let hint = "open it up with a udev rule on the node, or share its group with `idmap`";
         draft.warn(WarningCode::DevicePermissions.warning(message).hint(hint));
@@ -113,6 +136,35 @@ pub(super) fn add(draft: &mut ContainerDraft, path: &DevicePath, found: &Found) 
         draft.warn(WarningCode::UnstableDevice.warning(message).hint(hint));
     }
     Ok(())
+}
+
+/// Gives a slot the access that the raw lines gave, which showed the host's own node.
+pub(super) fn carry_over(draft: &mut ContainerDraft, path: &DevicePath, props: &mut Props) {
+    let devices = &draft.own.facts.devices;
+    let device = RawDevice::all(draft.raw())
+        .into_iter()
+        .find(|it| it.path == *path);
+    let (Some(device), Some(Found::Node(node))) = (device, devices.get(path)) else {
+        return;
+    };
+    for (kind, id) in [(IdKind::User, node.uid), (IdKind::Group, node.gid)] {
+        if let Some(id) = draft.guest_id(kind, id).filter(|id| *id != 0) {
+            props.set(&kind.to_string(), id);
+        }
+    }
+    if node.mode & 0o007 != 0 || (props.get("gid").is_some() && node.mode & 0o070 != 0o060) {
+        props.set("mode", format_args!("{:04o}", node.mode | 0o600));
+    }
+    let covering = rules(draft.raw(), &device, devices).covering;
+    if !covering.is_empty() && covering.iter().all(|it| !it.1.writable) {
+        props.set("deny-write", 1);
+    }
+    if device.has("optional") {
+        let message =
+            format!("{path} was optional; in a slot, the container does not start without it");
+        let hint = "to go back, give it `optional: true` in a manifest";
+        draft.warn(WarningCode::NoLongerOptional.warning(message).hint(hint));
+    }
 }
 
 /// Removes the entry, and each of its rules that no other device needs.

@@ -78,6 +78,7 @@ pub struct WantedDevice {
     pub key: Key,
     pub name: DeviceName,
     pub raw: Option<bool>,
+    pub optional: Option<bool>,
     pub user: Option<Account>,
     pub group: Option<Account>,
     pub mode: Option<u32>,

@@ -34,11 +34,16 @@ impl Requirement {
         }
     }
 
-    /// Everything that the guest's next start looks for.
+    /// A container's devices and bind sources.
+    pub(crate) fn of_container(settings: &Section) -> Vec<Self> {
+        of_container(settings)
+    }
+
+    /// Everything else that a guest's next start looks for.
     pub fn all(config: &GuestConfig) -> Vec<Self> {
         let next = config.effective();
         let mut all = match config.kind() {
-            GuestKind::Container => of_container(&next),
+            GuestKind::Container => Vec::new(),
             GuestKind::Vm => of_vm(&next),
         };
         let hookscript = next
@@ -51,6 +56,11 @@ impl Requirement {
     /// The diagnosis for when it is not there.
     pub fn unmet(&self, vmid: Vmid, kind: GuestKind) -> Diagnosis {
         let (code, what, remedy) = match &self.resource {
+            Resource::Device(path) if path.starts_with("/dev/nvidia") => (
+                Code::DeviceMissing,
+                format!("the device {path}"),
+                "NVIDIA's nodes appear on first use; run `nvidia-smi` and `nvidia-modprobe -u -c 0` at each boot, from a unit with Before=pve-guests.service".into(),
+            ),
             Resource::Device(path) => (
                 Code::DeviceMissing,
                 format!("the device {path}"),

@@ -67,6 +67,8 @@ fn the_device_of_a_volume_is_judged_as_that_volume() {
         minor: 3,
     };
     let node = Node {
+        uid: 0,
+        gid: 0,
         path: path.parse().unwrap(),
         number,
         mode: 0,
@@ -123,6 +125,7 @@ fn a_folder_in_which_a_container_could_replace_a_raw_source_is_not_mounted_or_st
             "",
         );
         let source = BindSource {
+            folders: Vec::new(),
             state: SourceState::Folder,
             loose: vec![("/srv/app".parse().unwrap(), uid)],
         };

@@ -59,6 +59,8 @@ impl World {
             minor,
         };
         let node = Node {
+            uid: 0,
+            gid: 0,
             path: path.parse().unwrap(),
             number,
             mode: 0o666,
@@ -158,6 +160,7 @@ impl World {
             ),
             Question::BindSource(path) => {
                 let source = BindSource {
+                    folders: Vec::new(),
                     state: SourceState::Folder,
                     loose: Vec::new(),
                 };

@@ -57,14 +57,24 @@ impl fmt::Display for Account {
 
 /// Whether the text of /etc/subuid or /etc/subgid lets root map `id`.
 pub fn delegates(file: &str, id: u32) -> bool {
-    let covers = |line: &str| {
+    first_undelegated(file, id, 1).is_none()
+}
+
+/// The first of `count` ids that the file does not let root map. Ranges that touch add up.
+pub fn first_undelegated(file: &str, first: u32, count: u32) -> Option<u64> {
+    let parse = |line: &str| {
         let ["root" | "0", start, count] = *line.trim().split(':').collect::<Vec<_>>() else {
             return None;
         };
-        let offset = u64::from(id).checked_sub(start.parse().ok()?)?;
-        Some(offset < count.parse().ok()?)
+        let start: u64 = start.parse().ok()?;
+        Some((start, start.saturating_add(count.parse().ok()?)))
     };
-    file.lines().any(|line| covers(line) == Some(true))
+    let mut ranges = Vec::from_iter(file.lines().filter_map(parse));
+    ranges.sort_unstable();
+    let reach =
+        |next: u64, (start, end): (u64, u64)| if start <= next { next.max(end) } else { next };
+    let next = ranges.into_iter().fold(first.into(), reach);
+    (next < u64::from(first) + u64::from(count)).then_some(next)
 }
 
 /// The line that lets root map `id`.

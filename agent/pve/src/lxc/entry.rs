@@ -8,6 +8,7 @@ use crate::{DevicePath, HostPath};
 
 const ENTRY: &str = "lxc.mount.entry";
 const ALLOW: &str = "lxc.cgroup2.devices.allow";
+const DENY: &str = "lxc.cgroup2.devices.deny";
 const LEGACY_ALLOW: &str = "lxc.cgroup.devices.allow";
 
 /// What the kernel knows a device by. Displays as `c 10:200`.
@@ -102,6 +103,32 @@ impl Allow {
     }
 }
 
+/// Whether the cgroup v2 rules let a container read a device. The last rule that matches decides,
+/// and `otherwise` where none does.
+pub fn is_allowed(lines: &[RawLine], number: DeviceNumber, otherwise: bool) -> bool {
+    let verdict = |line: &RawLine| {
+        let allows = [(ALLOW, true), (DENY, false)]
+            .iter()
+            .find(|it| it.0 == line.key())?
+            .1;
+        let fits = |text: &str, own: u32| text == "*" || text.parse() == Ok(own);
+        match *Vec::from_iter(line.value().split_ascii_whitespace()) {
+            // An empty value drops all rules.
+            [] => Some(true),
+            ["a", ..] => Some(allows),
+            [kind, numbers, access] => {
+                let (major, minor) = numbers.split_once(':')?;
+                let is_it = (kind == "b") == number.block
+                    && fits(major, number.major)
+                    && fits(minor, number.minor);
+                (is_it && access.contains('r')).then_some(allows)
+            }
+            _ => None,
+        }
+    };
+    lines.iter().rev().find_map(verdict).unwrap_or(otherwise)
+}
+
 /// A mount entry that binds a path of the host into the container.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Bind {
@@ -179,17 +206,22 @@ pub struct RawDevice {
 }
 
 impl RawDevice {
-    /// A folder is optional because its driver may load late, which must not stop a start.
-    pub fn new(path: &DevicePath, folder: bool) -> Self {
-        let options = match folder {
-            true => "bind,optional,create=dir",
-            false => "bind,create=file",
-        };
+    pub fn new(path: &DevicePath, folder: bool, optional: bool) -> Self {
+        let optional = if optional { "optional," } else { "" };
+        let options = format!(
+            "bind,{optional}create={}",
+            if folder { "dir" } else { "file" }
+        );
         let target = path.as_str().trim_start_matches('/');
         Self {
             path: path.clone(),
             line: RawLine::trusted(ENTRY, format!("{path} {target} none {options}")),
         }
+    }
+
+    /// Whether its entry has an option, such as `optional`.
+    pub fn has(&self, option: &str) -> bool {
+        Bind::parse(&self.line).is_some_and(|it| it.has(option))
     }
 
     pub fn all(lines: &[RawLine]) -> Vec<Self> {

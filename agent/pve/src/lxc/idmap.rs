@@ -74,6 +74,21 @@ impl IdRange {
 
     /// The host's number for a container's id, under the container's raw lines.
     pub fn host_id(lines: &[RawLine], unprivileged: bool, kind: IdKind, id: u32) -> Option<u32> {
+        Self::translate(lines, unprivileged, kind, id, |it| (it.guest, it.host))
+    }
+
+    /// The container's number for a host's id.
+    pub fn guest_id(lines: &[RawLine], unprivileged: bool, kind: IdKind, id: u32) -> Option<u32> {
+        Self::translate(lines, unprivileged, kind, id, |it| (it.host, it.guest))
+    }
+
+    fn translate(
+        lines: &[RawLine],
+        unprivileged: bool,
+        kind: IdKind,
+        id: u32,
+        from_to: fn(Self) -> (u32, u32),
+    ) -> Option<u32> {
         let mut ranges: Vec<Self> = lines.iter().filter_map(Self::parse).collect();
         match (ranges.is_empty(), unprivileged) {
             (true, false) => return Some(id),
@@ -82,8 +97,8 @@ impl IdRange {
         }
         let mut of_kind = ranges.into_iter().filter(|range| range.kind == kind);
         of_kind.find_map(|range| {
-            let offset = id.checked_sub(range.guest).filter(|n| *n < range.count)?;
-            range.host.checked_add(offset)
+            let (from, to) = from_to(range);
+            to.checked_add(id.checked_sub(from).filter(|n| *n < range.count)?)
         })
     }
 }

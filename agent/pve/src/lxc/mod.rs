@@ -8,9 +8,9 @@ mod mount;
 #[cfg(test)]
 mod tests;
 
-pub use accounts::{Account, delegates, delegation};
+pub use accounts::{Account, delegates, delegation, first_undelegated};
 pub use device::{Device, DeviceSet, GpuVendor, UsbId};
-pub use entry::{Allow, Bind, DeviceNumber, RawDevice, RawMount};
+pub use entry::{Allow, Bind, DeviceNumber, RawDevice, RawMount, is_allowed};
 pub use idmap::{
     FIRST_CONTAINER_ID, IdKind, IdMap, IdRange, InvalidIdMap, SharedId, is_privileged,
 };

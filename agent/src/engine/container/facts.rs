@@ -3,14 +3,17 @@
 use std::collections::BTreeSet;
 
 use pvehatch_host::device::Devices;
+use pvehatch_host::doctor::file_kind;
 use pvehatch_model::Guest;
+use pvehatch_model::device::Found;
 use pvehatch_model::error::{At, Result};
 use pvehatch_plan::Staged;
+use pvehatch_plan::container::startable::{self, StartFacts};
 use pvehatch_plan::container::{ContainerFacts, ContainerSpec, Deletion, DeviceName};
 use pvehatch_policy::{self as policy, Need};
 use pvehatch_pve::DevicePath;
-use pvehatch_pve::config::RawLine;
-use pvehatch_pve::lxc::{Account, Device, IdKind, Mount, RawDevice, RawMount};
+use pvehatch_pve::config::{RawLine, Section};
+use pvehatch_pve::lxc::{Account, Device, IdKind, IdRange, Mount, RawDevice, RawMount};
 
 use crate::engine::look_up::script;
 use crate::engine::{Call, device};
@@ -65,7 +68,37 @@ pub(super) fn gather(
     Ok(facts)
 }
 
-/// ContainerFacts with these devices of a config. One that cannot be looked up counts as absent.
+/// What a start with any of these settings finds. Policy has passed them, or the owner wrote them.
+pub(super) fn of_start(call: &Call, all: &[&Section]) -> Result<StartFacts> {
+    let (host, mut facts) = (call.host(), StartFacts::default());
+    for path in all.iter().flat_map(|it| startable::paths(it)) {
+        // What the agent may not look at, a start may still find.
+        facts
+            .kinds
+            .extend(file_kind(host, &path).ok().map(|kind| (path, kind)));
+    }
+    facts.devices = of_devices(
+        &call.devices(),
+        facts.kinds.keys().flat_map(|it| it.parse()),
+    )
+    .devices;
+    for path in all.iter().flat_map(|it| startable::folders_to_walk(it)) {
+        facts
+            .sources
+            .extend(host.bind_source(&path).ok().map(|source| (path, source)));
+    }
+    if !facts.sources.is_empty() {
+        facts.mount_points = host.mount_points()?;
+    }
+    if all.iter().flat_map(|it| it.raw()).any(IdRange::is_line) {
+        for kind in IdKind::BOTH {
+            facts.delegated.insert(kind, host.delegated_ids(kind)?);
+        }
+    }
+    Ok(facts)
+}
+
+/// The facts about these devices of a config. One that cannot be looked up counts as absent.
 pub(super) fn of_devices(
     devices: &Devices,
     paths: impl IntoIterator<Item = DevicePath>,
@@ -127,6 +160,14 @@ fn gather_devices(
                 let known = found.as_ref().ok().and_then(Option::as_ref);
                 let action = format_args!("pass {path} into {guest}");
                 policy::device::require(&call.caller, &path, known, action)?;
+                if let Some(Found::Node(node)) = known {
+                    facts.stable.extend(
+                        devices
+                            .stable_name(node)
+                            .filter(|_| node.path == path)
+                            .map(|it| (path.clone(), it)),
+                    );
+                }
                 facts.devices.extend(found?.map(|found| (path, found)));
             }
             Ok(())

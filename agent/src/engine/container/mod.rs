@@ -6,7 +6,8 @@ use pvehatch_host::Host;
 use pvehatch_model::container::{RawEdit, SourceState};
 use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_model::{Facts, Guest, Step};
-use pvehatch_plan::container::{self as planner, ContainerFacts, ContainerSpec};
+use pvehatch_plan::container::{self as planner, ContainerFacts, ContainerSpec, startable};
+use pvehatch_plan::doctor::guest::stale_device_number;
 use pvehatch_plan::{Manifest, Plan, Staged, reminder};
 use pvehatch_policy::Undo;
 use pvehatch_proto::v1::{self, Report, Warning};
@@ -33,6 +34,8 @@ pub(super) struct ContainerJob<'a> {
     last: Option<ContainerState>,
     /// From the first plan of an apply: what takes it back, and the mounts that it changes.
     begun: Option<(Undo, Vec<Vec<String>>)>,
+    /// The last plan cannot be carried out while the container runs.
+    needs_stop: bool,
 }
 
 impl<'a> ContainerJob<'a> {
@@ -49,6 +52,7 @@ impl<'a> ContainerJob<'a> {
             may_restart: manifest.restart,
             last: None,
             begun: None,
+            needs_stop: false,
         }
     }
 
@@ -105,6 +109,16 @@ impl<'a> ContainerJob<'a> {
             report
                 .warnings
                 .push(reminder(GuestKind::Container, self.vmid));
+        }
+        Ok(())
+    }
+
+    fn refuse_swapped_source(&self, call: &Call) -> Result<()> {
+        if let (Some(last), Some((undo, changed))) = (&self.last, &self.begun)
+            && let Some(error) = self.swapped_source(last, changed)
+        {
+            restart::put_back(call, self.vmid, undo)?;
+            return Err(error);
         }
         Ok(())
     }
@@ -170,10 +184,33 @@ impl Job for ContainerJob<'_> {
         let Some(state @ ContainerState { guest, .. }) = &self.last else {
             return Ok(());
         };
+        self.needs_stop = false;
         if !plan.steps.is_empty() {
             guest.require_unlocked()?;
-            if call.host().is_running(guest.kind(), guest.vmid)? {
-                plan.foresee_restart(guest, call.host().container_version()?);
+            let facts = facts::of_start(call, &[&guest.config.effective(), &plan.after])?;
+            startable::review(guest, facts, plan)?;
+        }
+        if !plan.steps.is_empty() && call.host().is_running(guest.kind(), guest.vmid)? {
+            plan.foresee_restart(guest, call.host().container_version()?);
+            let started_with = state.waiting.undone(guest.config.main().raw());
+            if let Some(why) = planner::needs_stop(guest, &started_with, plan) {
+                self.needs_stop = true;
+                plan.report
+                    .changes
+                    .iter_mut()
+                    .for_each(|it| it.needs_restart = true);
+                match (self.may_restart, call.caller.is_changing()) {
+                    (true, _) => {}
+                    (false, false) => plan.report.warnings.push(why),
+                    (false, true) => {
+                        let error = Error::new(Reason::PreconditionFailed, why.message);
+                        return Err(why
+                            .hints
+                            .into_iter()
+                            .fold(error, Error::hint)
+                            .at_path(&why.field));
+                    }
+                }
             }
         }
         if call.caller.is_changing() && self.begun.is_none() {
@@ -190,24 +227,57 @@ impl Job for ContainerJob<'_> {
         Ok(())
     }
 
+    fn defers_steps(&self) -> bool {
+        self.needs_stop
+    }
+
     fn finish(&mut self, call: &Call, report: &mut Report) -> Result<()> {
-        let (Some(last), Some((undo, changed))) = (&self.last, &self.begun) else {
+        self.refuse_swapped_source(call)?;
+        let (Some(last), Some((undo, _))) = (&self.last, &self.begun) else {
             return Ok(());
         };
-        if let Some(error) = self.swapped_source(last, changed) {
-            restart::put_back(call, self.vmid, undo)?;
-            return Err(error);
+        let (guest, undo) = (last.guest.clone(), undo.clone());
+        if let Some(error) = report
+            .error
+            .as_mut()
+            .filter(|it| it.reason() == Reason::HotPlugFailed)
+        {
+            error.hints.push("Proxmox wrote none of it; with --restart, it is set while the container is stopped".to_owned());
+            self.needs_stop = self.may_restart;
+        }
+        if self.needs_stop {
+            report.error = None;
+            return restart::around(call, &guest, Some(&undo), report, || {
+                let rest = driver::converge(call, self)?;
+                self.refuse_swapped_source(call)?;
+                rest.error.map_or(Ok(()), |error| Err(error.into()))
+            });
         }
         if report.error.is_some() {
             return Ok(());
         }
-        restart::mark_pending(report, &last.guest);
+        restart::mark_pending(report, &guest);
         self.remind(call, report)?;
-        match self.may_restart {
-            true => restart::restart(call, &last.guest, Some(undo), report),
-            false => Ok(()),
+        if self.may_restart && pvehatch_plan::waits(report) {
+            require_startable(call, &guest)?;
+            restart::restart(call, &guest, Some(&undo), report)?;
         }
+        Ok(())
     }
+}
+
+/// What stands in the way of the container's next start.
+pub fn start_problems(call: &Call, guest: &Guest) -> Result<Vec<v1::Diagnosis>> {
+    let settings = guest.config.effective();
+    let facts = facts::of_start(call, &[&settings])?;
+    let stale = planner::raw_device_problems(guest, settings.raw(), &facts.devices);
+    let mut found = startable::problems(guest.vmid, &settings, &facts);
+    found.extend(stale.into_iter().map(stale_device_number));
+    Ok(found)
+}
+
+pub(super) fn require_startable(call: &Call, guest: &Guest) -> Result<()> {
+    startable::require(guest, &facts::of_start(call, &[&guest.config.effective()])?)
 }
 
 pub fn export(call: &Call, guest: &Guest) -> Result<(v1::Container, Vec<Warning>)> {
@@ -218,16 +288,6 @@ pub fn export(call: &Call, guest: &Guest) -> Result<(v1::Container, Vec<Warning>
             .insert(kind, call.host().delegated_ids(kind)?);
     }
     Ok(planner::export(guest, &facts))
-}
-
-/// Raw lines that name a device by a number that it no longer has.
-pub fn raw_device_problems(host: &Host, guest: &Guest) -> Result<Vec<Warning>> {
-    let devices = raw_device_facts(host, guest).devices;
-    Ok(planner::raw_device_problems(
-        guest,
-        guest.config.main().raw(),
-        &devices,
-    ))
 }
 
 fn raw_device_facts(host: &Host, guest: &Guest) -> ContainerFacts {

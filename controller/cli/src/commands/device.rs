@@ -144,6 +144,7 @@ pub async fn run(args: Args, ctx: &Context) -> Result<Exit> {
                 user: add.user,
                 group: add.group,
                 mode: add.mode,
+                optional: None,
                 read_only: (add.read_only || add.writable).then_some(add.read_only),
             };
             container.devices.insert(add.form.key("device"), device);
@@ -224,7 +225,7 @@ async fn converted(ctx: &Context, vmid: u32) -> Result<Container> {
         .next()
         .unwrap_or_default()
         .devices;
-    devices.retain(|key, _| !is_slot(key, "dev"));
+
     let on_the_guests_node = |node: Connection| async move {
         // Only the guest's node answers this, which the client then follows.
         let request = ExportRequest { vmids: vec![vmid] };
@@ -232,10 +233,44 @@ async fn converted(ctx: &Context, vmid: u32) -> Result<Container> {
         devices_of(node).await
     };
     let listed = client.on_guest(vmid, on_the_guests_node).await?;
-    for device in devices.values_mut() {
-        let inside = format!("{}/", device.path);
-        device.raw = Some(listed.iter().any(|it| it.path.starts_with(&inside)));
-    }
+    let holds_devices = |path: &str| {
+        listed
+            .iter()
+            .any(|it| it.path.starts_with(&format!("{path}/")))
+    };
+    let folders = Vec::from_iter(
+        devices
+            .values()
+            .filter(|it| holds_devices(&it.path))
+            .map(|it| format!("{}/", it.path)),
+    );
+    // Slots are named too, so that --restart covers an earlier conversion that is still pending.
+    devices.retain(|key, device| {
+        let path = &device.path;
+        let found = listed
+            .iter()
+            .find(|it| it.path == *path || it.stable_path.as_ref() == Some(path));
+        let stays = match found {
+            _ if is_slot(key, "dev") || holds_devices(path) => None,
+            _ if folders.iter().any(|it| path.starts_with(it)) => {
+                Some("it lies in a folder that is passed through")
+            }
+            None if device.optional.is_some() => Some("it is no device that is on the node now"),
+            Some(found)
+                if device.optional == Some(true)
+                    && matches!(found.kind(), HostDeviceKind::Serial | HostDeviceKind::Usb) =>
+            {
+                Some("it is optional and can be unplugged, and a slot is never optional")
+            }
+            _ => None,
+        };
+        if let Some(why) = stays {
+            ctx.note(format!("{path} stays as it is: {why}"));
+        }
+        device.raw = Some(holds_devices(path));
+        device.optional = None;
+        stays.is_none()
+    });
     Ok(Container {
         devices,
         ..Container::default()

@@ -105,3 +105,5 @@ running, with a restart:
   running: true
   restart: true
   container: { devices: { tun: { path: tun, raw: true } } }
+
+an optional device: { container: { devices: { d: { path: /dev/net/tun, optional: true } } } }
