@@ -42,6 +42,7 @@ codes! {
     FileIsLeft "file_is_left" "Terraform forgets a file, and it stays on the node."
     ForeignVolume "foreign_volume" "A disk belongs to another VM, and is destroyed with that VM."
     GrowthWaits "growth_waits" "A disk can grow only once the VM has restarted with it."
+    GuestAgentAwaited "guest_agent_awaited" "A VM has `agent` on, so bpg/proxmox waits in each plan for an agent to answer."
     GuestNotDescribed "guest_not_described" "`terraform check` could not ask the node about a guest."
     HaManaged "ha_managed" "HA manages the guest, so the state that HA keeps it in changes."
     HookscriptBroken "hookscript_broken" "The attached hookscript is not an executable file."

@@ -24,3 +24,4 @@ mod files;
 mod guests;
 mod modules;
 mod project;
+mod recorded;

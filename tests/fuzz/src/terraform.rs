@@ -14,6 +14,11 @@ resource "proxmox_virtual_environment_vm" "a" {
     units = 0
   }
   cpu { units = 0 }
+  scsi_hardware = null
+  memory {
+    dedicated      = 0
+    keep_hugepages = false
+  }
   hostpci {
     device = "hostpci0"
     rombar = null
@@ -74,10 +79,11 @@ pub const PLAN: Target = Target {
             let plan = json!({"format_version": "1.2", "resource_changes": [resource]});
             plan.to_string().into_bytes()
         };
-        let actions: [&[&str]; 3] = [&["create"], &["update"], &["delete", "create"]];
+        let actions: [&[&str]; 4] = [&["create"], &["update"], &["delete", "create"], &["delete"]];
         let kinds = ["vm", "container", "file", "download_file"].into_iter();
         kinds
             .flat_map(|kind| actions.map(|it| plan(kind, it)))
+            .chain(files("tests/recordings/bpg", ".json"))
             .collect()
     },
 };

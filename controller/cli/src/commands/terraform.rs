@@ -36,6 +36,9 @@ enum Command {
         /// Ask no node, and judge by the plan alone
         #[arg(long)]
         offline: bool,
+        /// Privileges that bpg's token has beyond those of `pvehatchd api-token create`
+        #[arg(long, value_name = "PRIVILEGE", value_delimiter = ',')]
+        token_has: Vec<String>,
     },
     /// Print the blocks with which Terraform takes over existing guests
     Adopt {
@@ -69,7 +72,11 @@ enum Action {
 
 pub async fn run(args: Args, ctx: &Context) -> anyhow::Result<Exit> {
     match args.command {
-        Command::Check { plan, offline } => check(&plan, offline, ctx).await,
+        Command::Check {
+            plan,
+            offline,
+            token_has,
+        } => check(&plan, offline, &token_has, ctx).await,
         Command::Adopt { vmids } => adopt(vmids, ctx).await,
         Command::Tidy { file, dry_run } => tidy(&file, dry_run, ctx),
         Command::Module { action, change } => module(action, &change, ctx).await,
@@ -88,7 +95,12 @@ fn unusable(path: &Path, verb: &str, problem: impl ToString) -> Error {
     lines.fold(Error::invalid(message), Error::hint)
 }
 
-async fn check(path: &Path, offline: bool, ctx: &Context) -> anyhow::Result<Exit> {
+async fn check(
+    path: &Path,
+    offline: bool,
+    token_has: &[String],
+    ctx: &Context,
+) -> anyhow::Result<Exit> {
     let plan = Plan::parse(&read_input(path, MAX_FILE_BYTES)?);
     let plan = plan.map_err(|problem| unusable(path, "check", problem))?;
     let (mut guests, mut warnings) = (Vec::new(), Vec::new());
@@ -119,7 +131,8 @@ async fn check(path: &Path, offline: bool, ctx: &Context) -> anyhow::Result<Exit
         }
     }
     warnings.iter().for_each(|warning| ctx.warn(warning));
-    let findings = check::findings(&plan, &guests);
+    let mut findings = check::findings(&plan, &guests);
+    findings.retain(|finding| !finding.is_lifted_by(token_has));
     ctx.show(
         &json!({"findings": findings, "warnings": warnings}),
         || match findings.is_empty() {
@@ -141,7 +154,9 @@ async fn check(path: &Path, offline: bool, ctx: &Context) -> anyhow::Result<Exit
 fn render_finding(finding: &Finding) -> String {
     let code: &str = finding.code.into();
     let mut lines = vec![
-        format!("{} [{code}]", finding.address),
+        format!("{} [{code}]", finding.address)
+            .trim_start()
+            .to_owned(),
         format!("  {}", finding.message),
     ];
     lines.extend(finding.details.iter().map(|detail| format!("  {detail}")));
@@ -166,6 +181,8 @@ async fn adopt(mut vmids: Vec<u32>, ctx: &Context) -> anyhow::Result<Exit> {
         .try_collect()
         .await?;
     let adopted = adopt::adopt(&guests);
+    let warnings = adopted.iter().flat_map(|guest| &guest.warnings);
+    warnings.for_each(|warning| ctx.warn(warning));
     ctx.show(&json!({"guests": adopted}), || {
         let blocks: Vec<&str> = adopted.iter().map(|guest| guest.hcl.trim_end()).collect();
         blocks.join("\n\n")
@@ -182,7 +199,9 @@ fn tidy(path: &Path, dry_run: bool, ctx: &Context) -> anyhow::Result<Exit> {
     if !dry_run && !tidied.mends.is_empty() {
         rewrite(path, &tidied.text).with_context(|| format!("cannot write {}", path.display()))?;
     }
-    ctx.show(&json!({"mends": tidied.mends, "dry_run": dry_run}), || {
+    tidied.warnings.iter().for_each(|warning| ctx.warn(warning));
+    let answer = json!({"mends": tidied.mends, "dry_run": dry_run, "warnings": tidied.warnings});
+    ctx.show(&answer, || {
         let place =
             |mend: &tidy::Mend| format!("{}:{}: {}", path.display(), mend.line, mend.address);
         let mut lines: Vec<_> = tidied

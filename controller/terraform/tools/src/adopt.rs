@@ -1,11 +1,12 @@
 //! Writes the configuration with which Terraform takes over existing guests.
 
-use pvehatch_proto::v1::{GuestDescription, GuestKind};
+use pvehatch_proto::v1::{GuestDescription, GuestKind, Warning};
+use pvehatch_pve::props::Props;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::bpg;
-use crate::settings::Settings;
+use crate::settings::{Settings, hiding};
+use crate::{bpg, token};
 
 /// What to write for one guest.
 #[derive(Debug, Serialize)]
@@ -15,9 +16,10 @@ pub struct Adoption {
     /// The address of bpg's resource.
     pub address: String,
     /// What bpg's resource needs in `ignore_changes`.
-    pub ignore_changes: Vec<&'static str>,
+    pub ignore_changes: Vec<String>,
     /// The `import` blocks and the pvehatch resource, formatted as by `terraform fmt`.
     pub hcl: String,
+    pub warnings: Vec<Warning>,
 }
 
 /// `guests` pairs each guest with its exported settings.
@@ -64,31 +66,25 @@ fn adopt_one(guest: &GuestDescription, exported: &Settings, label: &str) -> Adop
         );
         hcl += &format!("\nresource \"{ours}\" \"{label}\" {}\n", object(&keys, ""));
     }
+    let has_agent = guest.settings.iter().any(|it| {
+        it.key == "agent" && Props::parse(it.value(), "enabled").flag("enabled") == Some(true)
+    });
     Adoption {
         vmid,
         address,
         ignore_changes,
         hcl,
+        warnings: Vec::from_iter(has_agent.then(|| bpg::agent_warning(&format!("VM {vmid}")))),
     }
 }
 
 /// An export leaves out secrets and what the grant does not cover, but bpg sees those too.
-fn ignore_changes(guest: &GuestDescription, settings: &Settings) -> Vec<&'static str> {
+fn ignore_changes(guest: &GuestDescription, settings: &Settings) -> Vec<String> {
     let mut names = settings.ignore_changes();
     for setting in &guest.settings {
-        let family = setting.key.trim_end_matches(|c: char| c.is_ascii_digit());
-        let is_bind = setting
-            .value()
-            .split(',')
-            .any(|part| part.trim_start_matches("volume=").starts_with('/'));
-        names.extend(match family {
-            "args" => Some("kvm_arguments"),
-            "dev" => Some("device_passthrough"),
-            "hookscript" => Some("hook_script_file_id"),
-            "lxc.idmap" => Some("idmap"),
-            "mp" if is_bind => Some("mount_point"),
-            _ => None,
-        });
+        if token::is_closed(guest.kind(), &setting.key, setting.value()) {
+            names.extend(hiding(guest.kind(), &setting.key, setting.value()));
+        }
     }
     names.sort_unstable();
     names.dedup();
@@ -222,6 +218,18 @@ mod tests {
             adopted[0].hcl,
             "# VM 150\nimport {\n  to = proxmox_virtual_environment_vm.db\n  id = \"pve1/150\"\n}\n"
         );
+    }
+
+    #[test]
+    fn only_a_guest_agent_that_is_on_draws_a_warning() {
+        for (agent, warnings) in [("1", 1), ("enabled=1,type=isa", 1), ("0,type=isa", 0)] {
+            let mut guest = vm(150, "db", json!({}));
+            guest.0.settings.push(GuestSetting {
+                key: "agent".into(),
+                value: Some(agent.into()),
+            });
+            assert_eq!(adopt(&[guest])[0].warnings.len(), warnings, "{agent}");
+        }
     }
 
     #[test]

@@ -8,6 +8,7 @@ pub mod module;
 pub mod remote;
 pub mod settings;
 pub mod tidy;
+mod token;
 
 /// The provider's source address. The host resolves nowhere, so no registry can supply an impostor.
 pub const PROVIDER_SOURCE: &str = "pvehatch.internal/pvehatch/pvehatch";

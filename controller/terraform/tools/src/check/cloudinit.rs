@@ -1,9 +1,10 @@
 //! What will give a VM a new cloud-init instance id, now or some day.
 
 use pvehatch_proto::v1::GuestDescription;
+use pvehatch_pve::qemu::ignition;
 
-use super::plan::{Action, Resource, is_unknown};
-use super::{Code, Finding, guest_name, settings};
+use super::plan::{Action, Plan, Resource, is_unknown};
+use super::{Code, Finding, drift, guest_name, settings};
 use crate::bpg::{self, blocks, is_set};
 
 const CONSEQUENCE: &str =
@@ -28,7 +29,9 @@ const INPUTS: [(&str, &str, &[&str]); 7] = [
     ("type", "/initialization/0/type", &["network"]),
 ];
 
+/// `guest` is the VM as it is, or the source of a new clone.
 pub(super) fn unpinned_dns(
+    plan: &Plan,
     resource: &Resource,
     guest: Option<&GuestDescription>,
 ) -> Option<Finding> {
@@ -36,11 +39,33 @@ pub(super) fn unpinned_dns(
     if seed.is_custom("meta") || seed.is_custom("network") || resource.after["template"] == true {
         return None;
     }
-    let dns = &resource.after["initialization"][0]["dns"];
-    let missing: Vec<&str> = ["servers", "domain"]
-        .into_iter()
-        .filter(|key| !is_unknown(dns) && !is_set(&dns[0][key]))
-        .collect();
+    let initialization = &resource.after["initialization"][0];
+    let vendor = initialization["vendor_data_file_id"].as_str();
+    // A clone inherits DNS settings that no plan shows, and Ignition has no instance id.
+    if (resource.is_clone() && guest.is_none()) || vendor.is_some_and(ignition::is_snippet) {
+        return None;
+    }
+    let dns = &initialization["dns"];
+    let is_pinned = |attribute: &str, key: &str, field: &str| {
+        let old = &resource.before["initialization"][0]["dns"][0][attribute];
+        let by_us = |own: &Resource| {
+            own.kind == "pvehatch_cloudinit_pin" || is_set(&own.after["cloud_init"][field])
+        };
+        is_unknown(dns)
+            || is_set(&dns[0][attribute])
+            // bpg never removes one.
+            || (!resource.is_new() && is_set(old))
+            || guest.into_iter().flat_map(settings).any(|(it, _)| it == key)
+            || plan.own_beside(resource).any(by_us)
+    };
+    let missing: Vec<&str> = [
+        ("servers", "nameserver", "nameservers"),
+        ("domain", "searchdomain", "search_domains"),
+    ]
+    .into_iter()
+    .filter(|(attribute, key, field)| !is_pinned(attribute, key, field))
+    .map(|(attribute, ..)| attribute)
+    .collect();
     if missing.is_empty() {
         return None;
     }
@@ -71,7 +96,9 @@ pub(super) fn new_instance_id(
     let mut causes: Vec<&str> = INPUTS
         .iter()
         .filter(|(_, pointer, parts)| {
-            resource.changes(pointer) && parts.iter().any(|part| !seed.is_custom(part))
+            resource.changes(pointer)
+                && !drift::drops(resource, pointer)
+                && parts.iter().any(|part| !seed.is_custom(part))
         })
         .map(|(name, ..)| *name)
         .collect();
@@ -108,12 +135,13 @@ struct Seed<'a> {
 
 impl<'a> Seed<'a> {
     fn of(resource: &'a Resource, guest: Option<&'a GuestDescription>) -> Option<Self> {
-        let kept = guest.filter(|_| !resource.is_new());
-        let custom = kept
+        let custom = guest
             .into_iter()
             .flat_map(settings)
             .find(|(key, _)| *key == "cicustom");
-        let declared = resource.after["initialization"][0].is_object();
+        // bpg imports cloud-init's keys as a block even where the VM has no drive for them.
+        let block = &resource.after["initialization"][0];
+        let declared = block.is_object() && block["datastore_id"] != "";
         (resource.kind == bpg::VM && declared).then_some(Self {
             resource,
             custom: custom.map_or("", |(_, value)| value),

@@ -5,9 +5,11 @@
 
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 use pvehatch_client::manifest::schema::{self, FieldRules};
+use pvehatch_proto::v1::GuestKind;
 use serde_json::Value;
 
 use super::{Code, Finding, Resource};
+use crate::settings::Settings;
 
 pub(super) fn unknown(resource: &Resource) -> Vec<Finding> {
     let Some(guest) = schema_of(&resource.kind) else {
@@ -27,13 +29,11 @@ pub(super) fn unknown(resource: &Resource) -> Vec<Finding> {
 }
 
 fn schema_of(kind: &str) -> Option<MessageDescriptor> {
-    let name = match kind {
-        "pvehatch_container" => "pvehatch.v1.Container",
-        "pvehatch_vm" => "pvehatch.v1.Vm",
-        _ => return None,
-    };
-    let manifest = schema::descriptor().ok()?;
-    manifest.parent_pool().get_message_by_name(name)
+    match kind {
+        "pvehatch_container" => Settings::schema(GuestKind::Container),
+        "pvehatch_vm" => Settings::schema(GuestKind::Vm),
+        _ => None,
+    }
 }
 
 /// Adds the path of each unknown key beneath `value`, with the keys that could stand there.

@@ -1,21 +1,43 @@
-//! Guests that will be replaced, and disks that will be detached.
+//! Guests that will be destroyed or replaced, and disks that will be detached or no longer backed up.
 
 use pvehatch_proto::v1::GuestDescription;
 use serde_json::Value;
 
-use super::plan::{Action, Resource, is_unknown};
+use super::plan::{Action, Plan, Resource, is_unknown};
 use super::{Code, Finding, guest_name, settings, slot_family};
-use crate::bpg::{self, blocks};
+use crate::bpg::{self, attributes, blocks};
 use crate::settings::lifecycle;
+use crate::token;
 
 const DISK_BUSES: [&str; 4] = ["ide", "sata", "scsi", "virtio"];
 
-pub(super) fn replacement(
+pub(super) fn destruction(
     resource: &Resource,
     guest: Option<&GuestDescription>,
 ) -> Option<Finding> {
-    let is_guest = bpg::guest_kind(&resource.kind).is_some() || resource.is_cloned_vm();
-    if !is_guest || resource.action != Action::Replace {
+    resource.guest_kind().filter(|_| !resource.stays())?;
+    let because = match resource.reason.as_deref() {
+        Some("delete_because_no_resource_config") => ", because its resource is gone",
+        Some("delete_because_no_module") => ", because its module is gone",
+        Some(
+            "delete_because_count_index"
+            | "delete_because_each_key"
+            | "delete_because_wrong_repetition",
+        ) => ", because count or for_each no longer has its key",
+        _ => "",
+    };
+    let message = format!("{} will be destroyed{because}", guest_name(resource));
+    let mut finding = Finding::new(Code::GuestDestroyed, resource, message);
+    finding.details = losses(guest);
+    Some(finding.fix("to keep it outside Terraform, add a removed block with destroy = false"))
+}
+
+pub(super) fn replacement(
+    plan: &Plan,
+    resource: &Resource,
+    guest: Option<&GuestDescription>,
+) -> Option<Finding> {
+    if resource.guest_kind().is_none() || resource.action != Action::Replace {
         return None;
     }
     let mut causes = Vec::new();
@@ -41,11 +63,26 @@ pub(super) fn replacement(
         causes.join(" and ")
     );
     let mut finding = Finding::new(Code::GuestReplaced, resource, message);
-    finding.details = match guest {
-        Some(guest) => losses(guest),
-        None => vec!["lost: all of its volumes and snapshots".into()],
-    };
+    finding.details = losses(guest);
     finding.fixes = fixes;
+    for own in plan
+        .own_beside(resource)
+        .filter(|own| own.action == Action::Keep)
+    {
+        let (ours, theirs) = (&own.address, &resource.address);
+        finding = finding
+            .detail(format!(
+                "{ours} is not applied again, so the new guest lacks its settings"
+            ))
+            .fix(match resource.kind.as_str() {
+                bpg::CONTAINER | bpg::VM => format!("in {ours}, write vmid = {theirs}.id"),
+                // The id of the newer resources stays known through a replacement.
+                _ => format!(
+                    "in {ours}, take vmid from the output of a terraform_data that has \
+                     replace_triggered_by = [{theirs}]"
+                ),
+            });
+    }
     Some(finding)
 }
 
@@ -95,16 +132,21 @@ fn cause(resource: &Resource, path: &[String]) -> (String, String) {
     }
 }
 
-fn losses(guest: &GuestDescription) -> Vec<String> {
+fn losses(guest: Option<&GuestDescription>) -> Vec<String> {
+    let Some(guest) = guest else {
+        return vec!["lost: all of its volumes and snapshots".into()];
+    };
     let mut lines = Vec::new();
     let mut closed = Vec::new();
     for (key, value) in settings(guest) {
         let family = slot_family(key).unwrap_or(key);
         let holds_data = DISK_BUSES.contains(&family)
             || ["rootfs", "mp", "unused", "efidisk", "tpmstate"].contains(&family);
-        let is_closed = ["dev", "features", "hookscript", "args", "hostpci", "usb"]
-            .contains(&family)
-            || key.starts_with("lxc.");
+        // Proxmox's own bookkeeping is closed too, but neither tool has a name for it.
+        let is_setting = key.starts_with("lxc.")
+            || key == "features"
+            || attributes(guest.kind()).any(|it| it.reads(key, value));
+        let is_closed = is_setting && token::is_closed(guest.kind(), key, value);
         if holds_data && !is_removable(value) && !volume(value).starts_with('/') {
             lines.push(format!("lost: {}", describe(key, value)));
         } else if (is_closed || holds_data && !is_removable(value)) && !closed.contains(&key) {
@@ -161,6 +203,40 @@ pub(super) fn detached_disks(
             let message = format!("{disk} will be detached from {vm}");
             Finding::new(Code::DiskDetached, resource, message).fix(&fix)
         })
+        .collect()
+}
+
+pub(super) fn dropped_backups(resource: &Resource) -> Vec<Finding> {
+    let (block, name) = match resource.kind.as_str() {
+        _ if resource.action != Action::Update => return Vec::new(),
+        bpg::CONTAINER => ("mount_point", "path"),
+        bpg::VM => ("disk", "interface"),
+        _ => return Vec::new(),
+    };
+    let drops_out = |old: &&Value| {
+        let mut after = blocks(&resource.after, block);
+        let turned_off = after.any(|new| new[name] == old[name] && new["backup"] == false);
+        old["backup"] == true && turned_off && !bpg::is_bind(old)
+    };
+    let finding = |(index, old): (usize, &Value)| {
+        let name = old[name].as_str().unwrap_or_default();
+        let volume = match block {
+            "disk" => name.to_owned(),
+            // bpg numbers mount points by their position.
+            _ => format!("mp{index} ({name})"),
+        };
+        let message = format!(
+            "{volume} of {} will drop out of backups",
+            guest_name(resource)
+        );
+        Finding::new(Code::BackupDropped, resource, message).fix(format!(
+            "to keep it in them, set backup = true in its {block} block"
+        ))
+    };
+    let before = blocks(&resource.before, block).enumerate();
+    before
+        .filter(|(_, old)| drops_out(old))
+        .map(finding)
         .collect()
 }
 

@@ -2,18 +2,20 @@
 
 mod access;
 mod cloudinit;
+mod drift;
+mod files;
 mod keys;
 mod loss;
 mod plan;
 mod reboot;
+mod rename;
 #[cfg(test)]
 mod tests;
 
-use pvehatch_proto::v1::GuestDescription;
-use serde::Serialize;
-
 use plan::Resource;
 pub use plan::{Plan, PlanError};
+use pvehatch_proto::v1::GuestDescription;
+use serde::Serialize;
 
 /// What kind of trouble a finding is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -29,6 +31,11 @@ pub enum Code {
     VmReboot,
     InstanceIdChange,
     UnknownKey,
+    GuestDestroyed,
+    RenamedWithoutMoved,
+    BackupDropped,
+    EndlessDrift,
+    PlanIncomplete,
 }
 
 impl From<Code> for &'static str {
@@ -43,6 +50,11 @@ impl From<Code> for &'static str {
             Code::VmReboot => "vm_reboot",
             Code::InstanceIdChange => "instance_id_change",
             Code::UnknownKey => "unknown_key",
+            Code::GuestDestroyed => "guest_destroyed",
+            Code::RenamedWithoutMoved => "renamed_without_moved",
+            Code::BackupDropped => "backup_dropped",
+            Code::EndlessDrift => "endless_drift",
+            Code::PlanIncomplete => "plan_incomplete",
         }
     }
 }
@@ -52,7 +64,7 @@ impl From<Code> for &'static str {
 #[non_exhaustive]
 pub struct Finding {
     pub code: Code,
-    /// The resource's address in Terraform.
+    /// The resource's address in Terraform. Empty for a finding about the whole plan.
     pub address: String,
     pub vmid: Option<u32>,
     pub message: String,
@@ -60,6 +72,9 @@ pub struct Finding {
     pub details: Vec<String>,
     /// What to do, one line each.
     pub fixes: Vec<String>,
+    /// The privileges with which a token would not be refused.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub privileges: Vec<&'static str>,
 }
 
 impl Finding {
@@ -71,7 +86,14 @@ impl Finding {
             message,
             details: Vec::new(),
             fixes: Vec::new(),
+            privileges: Vec::new(),
         }
+    }
+
+    /// Whether it is a refusal that a token with these privileges does not meet.
+    pub fn is_lifted_by(&self, held: &[String]) -> bool {
+        let is_held = |needed: &&str| held.iter().any(|it| it == needed);
+        !self.privileges.is_empty() && self.privileges.iter().all(is_held)
     }
 
     fn detail(mut self, line: impl Into<String>) -> Self {
@@ -89,22 +111,45 @@ impl Finding {
 /// described; any other is judged by the plan alone.
 pub fn findings(plan: &Plan, guests: &[GuestDescription]) -> Vec<Finding> {
     let described = |vmid| guests.iter().find(|guest| Some(guest.vmid) == vmid);
-    let mut all = Vec::new();
+    let mut all = Vec::from_iter(plan.is_incomplete.then(incomplete));
     for resource in &plan.resources {
         let guest = described(resource.existing_vmid());
-        all.extend(loss::replacement(resource, guest));
+        let source = described(resource.clone_source());
+        all.extend(loss::destruction(resource, guest));
+        all.extend(loss::replacement(plan, resource, guest));
         all.extend(loss::detached_disks(resource, guest));
-        all.extend(access::closed_settings(resource));
-        all.extend(access::disks_over_ssh(resource));
-        all.extend(access::clone(resource, described(resource.clone_source())));
-        all.extend(access::file(resource));
-        all.extend(access::download(resource));
-        all.extend(cloudinit::unpinned_dns(resource, guest));
-        all.extend(cloudinit::new_instance_id(resource, guest));
-        all.extend(reboot::reboot(resource, guest));
+        all.extend(loss::dropped_backups(resource));
+        all.extend(access::guest_settings(resource));
+        all.extend(access::clone(resource, source));
+        all.extend(files::disks_over_ssh(resource));
+        let file = files::file(resource).or_else(|| files::download(resource));
+        all.extend(file.or_else(|| access::whole_resource(resource)));
+        let config = if resource.is_new() { source } else { guest };
+        all.extend(cloudinit::unpinned_dns(plan, resource, config));
+        all.extend(cloudinit::new_instance_id(resource, config));
+        all.extend(reboot::reboot(resource, guest).or_else(|| drift::endless(resource)));
     }
+    all.extend(
+        [&plan.resources, &plan.own]
+            .into_iter()
+            .flat_map(|it| rename::without_moved(it)),
+    );
     all.extend(plan.own.iter().flat_map(keys::unknown));
     all
+}
+
+fn incomplete() -> Finding {
+    Finding {
+        code: Code::PlanIncomplete,
+        address: String::new(),
+        vmid: None,
+        message: "the plan leaves changes out, as with -target, and those are not checked".into(),
+        details: vec![
+            "a guest that it replaces gets nothing from a resource that is left out".into(),
+        ],
+        fixes: vec!["plan without -target, or plan and check again after this apply".into()],
+        privileges: Vec::new(),
+    }
 }
 
 /// A guest's settings as keys and values. A masked value is empty.

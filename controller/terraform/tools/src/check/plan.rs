@@ -1,12 +1,10 @@
 //! Reads what `terraform show -json PLAN` prints.
 
+use pvehatch_proto::v1::GuestKind;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::bpg;
-
-/// Stands in a planned value for what only the apply will tell.
-const UNKNOWN: &str = "(known after apply)";
+use crate::bpg::{self, UNKNOWN};
 
 const HOW: &str = "make it with: terraform plan -out plan && terraform show -json plan > plan.json";
 
@@ -38,6 +36,8 @@ pub struct Plan {
     pub(super) resources: Vec<Resource>,
     /// pvehatch's.
     pub(super) own: Vec<Resource>,
+    /// Terraform has left changes out, for `-target` or because it had to put them off.
+    pub(super) is_incomplete: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,6 +46,7 @@ pub(super) enum Action {
     Create,
     Update,
     Replace,
+    Destroy,
 }
 
 pub(super) struct Resource {
@@ -135,7 +136,12 @@ impl Plan {
             })
             .filter_map(|raw| Resource::new(raw, configuration))
             .partition(|resource| resource.kind.starts_with("pvehatch_"));
-        Ok(Self { resources, own })
+        let is_incomplete = plan["complete"] == false || bpg::is_set(&plan["deferred_changes"]);
+        Ok(Self {
+            resources,
+            own,
+            is_incomplete,
+        })
     }
 
     /// The existing guests about which the findings need the node's word.
@@ -146,16 +152,33 @@ impl Plan {
         vmids.dedup();
         vmids
     }
+
+    /// pvehatch's resources for the same guest as one of bpg's.
+    pub(super) fn own_beside<'a>(
+        &'a self,
+        guest: &'a Resource,
+    ) -> impl Iterator<Item = &'a Resource> {
+        self.own.iter().filter(|own| {
+            let references = bpg::blocks(&own.expressions["vmid"], "references");
+            let mut references = references.filter_map(Value::as_str);
+            own.stays()
+                && match own.vmid_in(&own.after) {
+                    Some(vmid) => guest.vmid() == Some(vmid),
+                    None => references.any(|address| guest.address.ends_with(address)),
+                }
+        })
+    }
 }
 
 impl Resource {
-    /// `None` for a resource that is destroyed or forgotten on purpose.
+    /// `None` for a resource that is only forgotten.
     fn new(raw: RawResource, root_module: &Value) -> Option<Self> {
         let mut change = raw.change;
         let does = |verb| change.actions.contains(&verb);
         let action = match (does(Verb::Create), does(Verb::Delete)) {
             (true, true) => Action::Replace,
             (true, false) => Action::Create,
+            (false, true) => Action::Destroy,
             _ if does(Verb::Update) => Action::Update,
             _ if does(Verb::NoOp) => Action::Keep,
             _ => return None,
@@ -182,11 +205,22 @@ impl Resource {
         })
     }
 
+    pub fn guest_kind(&self) -> Option<GuestKind> {
+        bpg::guest_kind(&self.kind)
+    }
+
     pub fn is_cloned_vm(&self) -> bool {
-        matches!(
-            self.kind.as_str(),
-            "proxmox_cloned_vm" | "proxmox_virtual_environment_cloned_vm"
-        )
+        bpg::short_name(&self.kind) == Some("cloned_vm")
+    }
+
+    /// Whether the guest is, or will be, a copy of another, with all that it does not declare.
+    pub fn is_clone(&self) -> bool {
+        bpg::is_set(&self.after["clone"])
+    }
+
+    /// Whether there is such a resource after the apply.
+    pub fn stays(&self) -> bool {
+        self.action != Action::Destroy
     }
 
     pub fn is_new(&self) -> bool {
@@ -194,12 +228,16 @@ impl Resource {
     }
 
     pub fn existing_vmid(&self) -> Option<u32> {
-        (bpg::guest_kind(&self.kind).is_some() || self.is_cloned_vm())
-            .then(|| vmid(&self.before["vm_id"]).or(vmid(&self.before["id"])))?
+        self.guest_kind().and(self.vmid_in(&self.before))
     }
 
     pub fn vmid(&self) -> Option<u32> {
-        self.existing_vmid().or(vmid(&self.after["vm_id"]))
+        self.vmid_in(&self.before).or(self.vmid_in(&self.after))
+    }
+
+    pub fn vmid_in(&self, values: &Value) -> Option<u32> {
+        let own_id = self.guest_kind().and(vmid(&values["id"]));
+        vmid(&values["vm_id"]).or(vmid(&values["vmid"])).or(own_id)
     }
 
     /// The VM that a new VM is cloned from.

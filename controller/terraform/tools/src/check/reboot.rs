@@ -4,7 +4,7 @@ use pvehatch_proto::v1::GuestDescription;
 use serde_json::Value;
 
 use super::plan::{Action, Resource, differs};
-use super::{Code, Finding, guest_name};
+use super::{Code, Finding, drift, guest_name};
 use crate::bpg::{self, blocks};
 
 const ALWAYS: [&str; 23] = [
@@ -54,12 +54,20 @@ pub(super) fn reboot(resource: &Resource, guest: Option<&GuestDescription>) -> O
     if blocks(after, "disk").any(|disk| disk_needs_reboot(resource, disk)) {
         causes.push("disk");
     }
-    (!causes.is_empty()).then(|| {
-        let (vm, causes) = (guest_name(resource), causes.join(" and "));
-        let message = format!("{vm} is running and will be rebooted, because {causes} changes");
-        Finding::new(Code::VmReboot, resource, message)
-            .fix("to choose the moment yourself, set reboot_after_update = false")
-    })
+    if causes.is_empty() {
+        return None;
+    }
+    let (vm, names) = (guest_name(resource), causes.join(" and "));
+    let message = format!("{vm} is running and will be rebooted, because {names} changes");
+    let mut finding = Finding::new(Code::VmReboot, resource, message);
+    let kept = drift::kept(resource);
+    if !kept.is_empty() {
+        finding = drift::explain(finding, &kept);
+    }
+    if kept.is_empty() || causes != ["initialization"] {
+        finding = finding.fix("to choose the moment yourself, set reboot_after_update = false");
+    }
+    Some(finding)
 }
 
 fn hotplugs(vm: &Value, what: &str) -> bool {

@@ -3,17 +3,21 @@
 //! A manifest removes only what it names in `delete`, whereas Terraform removes what is no longer
 //! named. And where bpg/proxmox manages the same guest, the two must keep out of each other's way.
 
+mod config;
 mod removal;
 #[cfg(test)]
 mod tests;
 mod visible;
 
+pub(crate) use config::manifest_path;
+use prost_reflect::{Kind, MessageDescriptor};
 use pvehatch_client::Error;
+use pvehatch_client::manifest::schema;
+use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::{GuestKind, Warning};
-use serde_json::{Map, Value, json};
-
 pub use removal::Removal;
-pub(crate) use visible::lifecycle;
+use serde_json::{Map, Value, json};
+pub(crate) use visible::{hiding, lifecycle};
 
 /// A container's or a VM's settings under their manifest keys.
 #[derive(Clone, Debug, PartialEq)]
@@ -63,6 +67,53 @@ impl Settings {
             GuestKind::Container => "containers",
             _ => "vms",
         }
+    }
+
+    /// The message that describes guests of a kind.
+    pub(crate) fn schema(kind: GuestKind) -> Option<MessageDescriptor> {
+        let name = match kind {
+            GuestKind::Container => "pvehatch.v1.Container",
+            _ => "pvehatch.v1.Vm",
+        };
+        schema::descriptor()
+            .ok()?
+            .parent_pool()
+            .get_message_by_name(name)
+    }
+
+    /// Adds an empty value for each top-level key that an export has left out as a secret.
+    ///
+    /// After an import, a plan can keep only a value that is not null. It does so if the node
+    /// agrees with the configured one.
+    #[must_use]
+    pub fn with_blanks(mut self, warnings: &[Warning]) -> Self {
+        let secrets = warnings
+            .iter()
+            .filter(|it| it.is(WarningCode::SecretLeftOut));
+        let fields = secrets.flat_map(|warning| {
+            let message = Self::schema(self.kind)?;
+            warning
+                .field
+                .iter()
+                .find_map(|name| message.get_field_by_name(name))
+        });
+        for field in fields.collect::<Vec<_>>() {
+            let blank = match field.kind() {
+                _ if field.is_list() => json!([]),
+                Kind::Message(_) => json!({}),
+                _ => json!(""),
+            };
+            self.keys.entry(field.name()).or_insert(blank);
+        }
+        self
+    }
+
+    /// Undoes [`with_blanks`](Self::with_blanks), so that a secret that nobody saw is never removed.
+    #[must_use]
+    pub fn without_blanks(mut self) -> Self {
+        let blanks = [json!(""), json!([]), json!({})];
+        self.keys.retain(|_, value| !blanks.contains(value));
+        self
     }
 
     /// A manifest of this one guest.
@@ -138,7 +189,7 @@ impl Settings {
     }
 
     /// What bpg's resource for the same guest needs in `ignore_changes`.
-    pub fn ignore_changes(&self) -> Vec<&'static str> {
+    pub fn ignore_changes(&self) -> Vec<String> {
         visible::ignore_changes(self)
     }
 
@@ -158,6 +209,12 @@ impl Settings {
             .filter_map(|(key, mount)| Some((key, mount.as_object_mut()?)))
             .filter(|(_, mount)| mount.contains_key("source"))
     }
+}
+
+/// Whether an export leaves out this raw `lxc.*` line, so that its absence there tells nothing.
+pub fn is_secret_line(line: &str) -> bool {
+    let key = line.split([':', '=']).next().unwrap_or_default();
+    pvehatch_pve::keys::is_secret(pvehatch_pve::GuestKind::Container, key.trim())
 }
 
 fn drop_nulls(value: &mut Value) {

@@ -1,4 +1,6 @@
+use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::GuestKind::{self, Container, Vm};
+use pvehatch_proto::v1::Warning;
 use serde_json::{Value, json};
 
 use super::Settings;
@@ -160,4 +162,30 @@ fn after_an_import_only_a_closed_entry_counts_as_dropped() {
         ["/dev/b"]
     );
     assert!(after(Container, devices, declared("gpu")).is_empty());
+}
+
+#[test]
+fn ignition_by_cloud_init_needs_the_whole_of_initialization_ignored() {
+    let vm = json!({"ignition": {"delivery": "cloud_init"}, "cloud_init": {"user": "a"}});
+    assert_eq!(
+        Settings::declared(Vm, vm).ignore_changes(),
+        ["initialization"]
+    );
+}
+
+#[test]
+fn a_secret_that_an_export_left_out_is_a_blank_that_is_never_removed() {
+    let left_out = |field: &[&str]| Warning {
+        field: field.iter().map(|name| name.to_string()).collect(),
+        ..WarningCode::SecretLeftOut.warning("")
+    };
+    for (kind, field, blank) in [
+        (Vm, &["vms", "200", "args"][..], json!({"args": ""})),
+        (Vm, &["ignition"], json!({"ignition": {}})),
+        (Container, &["containers", "100", "lxc"], json!({"lxc": []})),
+    ] {
+        let imported = Settings::empty(kind).with_blanks(&[left_out(field)]);
+        assert_eq!(json!(imported.keys), blank);
+        assert_eq!(imported.without_blanks(), Settings::empty(kind));
+    }
 }

@@ -2,18 +2,21 @@
 //!
 //! The parser only says where things are. The edits are made in the text, so every other byte stays.
 
+mod defaults;
 mod edit;
 #[cfg(test)]
 mod tests;
 
+use edit::Edits;
 use hcl_edit::Span;
 use hcl_edit::expr::Expression;
 use hcl_edit::structure::{Block, Body};
+use pvehatch_proto::v1::{GuestKind, Warning};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::bpg::{self, Place};
-use edit::Edits;
+use crate::bpg::{self, Attribute};
+use crate::token::Refusal;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TidyError {
@@ -43,6 +46,7 @@ pub struct Mend {
 pub struct Tidied {
     pub text: String,
     pub mends: Vec<Mend>,
+    pub warnings: Vec<Warning>,
 }
 
 pub fn tidy(bytes: &[u8]) -> Result<Tidied, TidyError> {
@@ -55,6 +59,7 @@ pub fn tidy(bytes: &[u8]) -> Result<Tidied, TidyError> {
     let mut mender = Mender {
         edits: Edits::new(source),
         mends: Vec::new(),
+        warnings: Vec::new(),
         address: String::new(),
     };
     for resource in file.get_blocks("resource") {
@@ -67,6 +72,7 @@ pub fn tidy(bytes: &[u8]) -> Result<Tidied, TidyError> {
     Ok(Tidied {
         text: format!("{}{text}", &whole[..whole.len() - source.len()]),
         mends: mender.mends,
+        warnings: mender.warnings,
     })
 }
 
@@ -80,6 +86,7 @@ fn parse(text: &str) -> Result<Body, TidyError> {
 struct Mender<'a> {
     edits: Edits<'a>,
     mends: Vec<Mend>,
+    warnings: Vec<Warning>,
     address: String,
 }
 
@@ -88,37 +95,36 @@ impl Mender<'_> {
         let [kind, name] = &resource.labels[..] else {
             return Ok(());
         };
-        let Some(guest) = bpg::guest_kind(kind.as_str()) else {
-            return Ok(());
+        let guest = match kind.as_str() {
+            bpg::CONTAINER => GuestKind::Container,
+            bpg::VM => GuestKind::Vm,
+            _ => return Ok(()),
         };
         self.address = format!("{}.{}", kind.as_str(), name.as_str());
         let body = &resource.body;
         if let Some(addresses) = body.get_attribute("mac_addresses") {
             self.drop(addresses, "dropped mac_addresses, which is only a result");
         }
-        let units = body
-            .get_blocks("cpu")
-            .filter_map(|cpu| cpu.body.get_attribute("units"));
-        for units in units.filter(|units| literal(&units.value) == 0) {
-            self.drop(units, "dropped cpu.units = 0, which bpg itself refuses");
+        let is_on = |agent: &Block| values(agent)["enabled"] == true;
+        if body.get_blocks("agent").any(is_on) {
+            self.warnings.push(bpg::agent_warning(&self.address));
         }
         let mut ignore = Vec::new();
         let mut dropped = Vec::new();
-        for closed in bpg::closed_settings(guest) {
-            let spans = spans(body, closed.place);
-            for span in &spans {
-                let (name, what) = (closed.ignore(), closed.what);
-                self.drop(*span, &format!("dropped {name}: a token cannot set {what}"));
+        for attribute in bpg::attributes(guest) {
+            for (span, refusal) in closed(body, &attribute) {
+                let (name, what) = (attribute.ignore(), refusal.what);
+                self.drop(span, &format!("dropped {name}: a token cannot set {what}"));
+                dropped.push(span);
+                if !ignore.contains(&name) {
+                    ignore.push(name);
+                }
             }
-            if !spans.is_empty() {
-                ignore.push(closed.ignore());
-            }
-            dropped.extend(spans);
         }
-        for device in body.get_blocks("hostpci") {
-            if !dropped.iter().any(|block| block.span() == device.span()) {
-                self.spell_out_rombar(device);
-            }
+        let is_kept = |block: &Block| !dropped.iter().any(|it| it.span() == block.span());
+        ignore.extend(self.keep_unset(guest, body, &is_kept));
+        for device in body.get_blocks("hostpci").filter(|it| is_kept(it)) {
+            self.spell_out_rombar(device);
         }
         self.ignore_changes(resource, ignore)
     }
@@ -184,31 +190,32 @@ impl Mender<'_> {
     }
 }
 
-/// Where a setting is written in a resource.
-fn spans(body: &Body, place: Place) -> Vec<&dyn Span> {
-    fn set<'a>(body: &'a Body, name: &str) -> Option<&'a dyn Span> {
-        let attribute = body.get_attribute(name)?;
-        bpg::is_set(&literal(&attribute.value)).then_some(attribute)
+/// Where a resource gives an attribute a value that is closed to a token.
+fn closed<'a>(body: &'a Body, attribute: &Attribute) -> Vec<(&'a dyn Span, Refusal)> {
+    let (block, name) = attribute.place();
+    let parents = block.map_or(vec![body], |block| {
+        body.get_blocks(block).map(|it| &it.body).collect()
+    });
+    let mut written: Vec<(&dyn Span, Value)> = Vec::new();
+    for parent in parents {
+        let plain = parent.get_attribute(name);
+        written.extend(plain.map(|it| (it as &dyn Span, literal(&it.value))));
+        written.extend(
+            parent
+                .get_blocks(name)
+                .map(|it| (it as &dyn Span, values(it))),
+        );
     }
-    match place {
-        Place::Attribute(name) => set(body, name).into_iter().collect(),
-        Place::Inside(block, name) => {
-            let blocks = body.get_blocks(block);
-            blocks.filter_map(|block| set(&block.body, name)).collect()
-        }
-        Place::Block(name, is_closed) => body
-            .get_blocks(name)
-            .filter(|block| {
-                let attributes = block.body.attributes();
-                is_closed(
-                    &attributes
-                        .map(|a| (a.key.as_str(), literal(&a.value)))
-                        .collect(),
-                )
-            })
-            .map(|block| block as &dyn Span)
-            .collect(),
-    }
+    let refused =
+        |(span, value)| Some((span, attribute.refusal(&value).filter(Refusal::is_closed)?));
+    written.into_iter().filter_map(refused).collect()
+}
+
+fn values(block: &Block) -> Value {
+    let attributes = block.body.attributes();
+    attributes
+        .map(|it| (it.key.as_str(), literal(&it.value)))
+        .collect()
 }
 
 /// An expression's value. One that must be computed counts as set, to something unknown.

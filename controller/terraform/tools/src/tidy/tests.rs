@@ -14,6 +14,9 @@ resource "proxmox_virtual_environment_vm" "web" {
     affinity = null
     units    = 0 # from the import
   }
+  memory {
+    keep_hugepages = false
+  }
   hostpci {
     device = "hostpci0"
     id     = "0000:01:00"
@@ -67,6 +70,8 @@ resource "proxmox_virtual_environment_vm" "web" {
     affinity = null
     # from the import
   }
+  memory {
+  }
   hostpci {
     device  = "hostpci1"
     mapping = "gpu"
@@ -77,7 +82,7 @@ resource "proxmox_virtual_environment_vm" "web" {
     rombar = true
   }
   lifecycle {
-    ignore_changes = [kvm_arguments, hostpci]
+    ignore_changes = [hostpci, kvm_arguments]
   }
 }
 
@@ -167,4 +172,21 @@ fn what_cannot_be_mended_is_refused_with_its_line() {
     assert!(error(b"a\0 \0=\0").contains("not UTF-8"));
     let computed = with_bind("  lifecycle {\n    ignore_changes = var.x\n  }\n");
     assert!(error(computed.as_bytes()).starts_with("ignore_changes on line 6"));
+}
+
+#[test]
+fn what_the_guest_does_not_set_is_ignored_and_what_it_sets_is_not() {
+    let vm = |body: &str| format!("resource \"{}\" \"a\" {{\n{body}}}\n", bpg::VM);
+    let disks = |second| format!("  disk {{\n    size = 8\n  }}\n  disk {{\n{second}  }}\n");
+    let lifecycle = "  lifecycle {\n    ignore_changes = [scsi_hardware, disk[1].size]\n  }\n";
+    let unset = "  scsi_hardware = null\n";
+    assert_eq!(
+        text(&vm(&format!("{unset}{}", disks("    size = 0\n")))),
+        vm(&format!("{unset}{}{lifecycle}", disks("")))
+    );
+    let set = vm(&format!(
+        "  scsi_hardware = \"lsi\"\n{}",
+        disks("    size = 1\n")
+    ));
+    assert_eq!(text(&set), set);
 }

@@ -18,7 +18,7 @@ fn each_closed_setting_is_found_with_its_replacement_and_its_open_twin_is_not() 
             "keyctl",
             json!(true),
             json!(false),
-            "keyctl = true",
+            "features = { keyctl = ",
         ),
         (
             CONTAINER,
@@ -26,7 +26,7 @@ fn each_closed_setting_is_found_with_its_replacement_and_its_open_twin_is_not() 
             "fuse",
             json!(true),
             json!(false),
-            "fuse = true",
+            "features = { fuse = ",
         ),
         (
             CONTAINER,
@@ -34,7 +34,7 @@ fn each_closed_setting_is_found_with_its_replacement_and_its_open_twin_is_not() 
             "mknod",
             json!(true),
             json!(false),
-            "mknod = true",
+            "features = { mknod = ",
         ),
         (
             CONTAINER,
@@ -161,24 +161,37 @@ fn each_closed_setting_is_found_with_its_replacement_and_its_open_twin_is_not() 
 }
 
 #[test]
-fn nesting_is_refused_only_on_a_privileged_container() {
+fn nesting_is_open_only_in_a_new_unprivileged_container() {
     let nested = |unprivileged| {
         create(
             CONTAINER,
             json!({"unprivileged": unprivileged, "features": [{"nesting": true}]}),
         )
     };
-    finds(Code::TokenRefused, &nested(false), &[], &["privileged"]);
+    finds(
+        Code::TokenRefused,
+        &nested(false),
+        &[],
+        &["which is privileged"],
+    );
     passes(Code::TokenRefused, &nested(true), &[]);
+    let turned_on = update(
+        CONTAINER,
+        json!({}),
+        json!({"features": [{"nesting": true}]}),
+    );
+    finds(
+        Code::TokenRefused,
+        &turned_on,
+        &[],
+        &["every other feature"],
+    );
 }
 
 #[test]
 fn cloning_is_refused_where_the_source_has_a_raw_device() {
     let raw = [guest(false, &[("hostpci0", "0000:01:00")])];
-    let mapped = [guest(
-        false,
-        &[("hostpci0", "mapping=gpu"), ("usb0", "spice")],
-    )];
+    let open = [guest(false, &[("args", ""), ("usb0", "spice")])];
     for clone in [
         create(VM, json!({"clone": [{"vm_id": 150}]})),
         create("proxmox_cloned_vm", json!({"clone": {"source_vm_id": 150}})),
@@ -193,7 +206,7 @@ fn cloning_is_refused_where_the_source_has_a_raw_device() {
             &raw,
             &["hostpci0", "clone = 150"],
         );
-        passes(Code::TokenRefused, &clone, &mapped);
+        passes(Code::TokenRefused, &clone, &open);
     }
 }
 
@@ -262,4 +275,91 @@ fn only_a_compressed_disk_image_is_a_closed_download() {
     passes(code, &download("import", "https://a/b.qcow2"), &[]);
     passes(code, &download("vztmpl", "https://a/b.tar.zst"), &[]);
     passes(code, &download("iso", "https://a/b.iso.gz"), &[]);
+}
+
+#[test]
+fn whatever_the_key_table_closes_is_refused_in_every_kind_of_vm() {
+    for (kind, after, says) in [
+        (VM, json!({"amd_sev": [{"type": "std"}]}), "amd-sev"),
+        (VM, json!({"memory": [{"shared": 64}]}), "ivshmem"),
+        (
+            VM,
+            json!({"memory": [{"keep_hugepages": true}]}),
+            "keephugepages",
+        ),
+        (
+            VM,
+            json!({"hostpci": [{"mapping": "gpu", "rom_file": "a"}]}),
+            "romfile",
+        ),
+        (VM, json!({"cdrom": [{"file_id": ""}]}), "Sys.Console"),
+        (
+            VM,
+            json!({"rng": [{"source": "/dev/hwrng"}]}),
+            "/mapping/hwrng",
+        ),
+        (
+            VM,
+            json!({"virtiofs": [{"mapping": "a"}]}),
+            "/mapping/dir/a",
+        ),
+        ("proxmox_vm", json!({"cpu": {"affinity": "0"}}), "affinity"),
+        (
+            "proxmox_cloned_vm",
+            json!({"cdrom": {"ide2": {"file_id": "cdrom"}}}),
+            "Sys.Console",
+        ),
+    ] {
+        finds(Code::TokenRefused, &create(kind, after), &[], &[says]);
+    }
+    let open = json!({
+        "memory": [{"shared": 0, "dedicated": 512}], "cdrom": [{"file_id": "none"}],
+        "rng": [{"source": "/dev/urandom"}], "smbios": [{"serial": "a"}], "tags": ["a"],
+    });
+    passes(Code::TokenRefused, &create(VM, open), &[]);
+    let startup = json!({"startup": [{"order": 1}]});
+    passes(Code::TokenRefused, &create(CONTAINER, startup), &[]);
+    let computed = json!({"cpu": {"affinity": true}});
+    let new = create("proxmox_vm", json!({"cpu": {"cores": 1}}));
+    passes(Code::TokenRefused, &with_unknown(new, computed), &[]);
+}
+
+#[test]
+fn a_bind_mount_that_stays_is_refused_when_another_mount_point_changes() {
+    let mounts =
+        |size| json!({"mount_point": [{"volume": "/srv"}, {"volume": "local", "size": size}]});
+    let grown = update(CONTAINER, mounts("1G"), mounts("2G"));
+    finds(Code::TokenRefused, &grown, &[], &["a bind mount"]);
+}
+
+#[test]
+fn a_resource_that_is_no_guest_is_refused_by_its_privilege() {
+    for (kind, privilege) in [
+        ("proxmox_acme_account", "every token"),
+        ("proxmox_acme_dns_plugin", "Sys.Modify"),
+        ("proxmox_virtual_environment_firewall_rules", "Sys.Modify"),
+        ("proxmox_haresource", "Sys.Console"),
+        ("proxmox_hardware_mapping_pci", "Mapping.Modify"),
+        ("proxmox_storage_nfs", "Datastore.Allocate"),
+        ("proxmox_virtual_environment_pool", "Pool.Allocate"),
+    ] {
+        finds(
+            Code::TokenRefused,
+            &create(kind, json!({})),
+            &[],
+            &[privilege],
+        );
+        let kept = json!({"actions": ["no-op"], "before": {}, "after": {}});
+        passes(Code::TokenRefused, &plan(kind, kept), &[]);
+    }
+    for kind in [
+        "proxmox_virtual_environment_firewall_rules",
+        "proxmox_replication",
+    ] {
+        passes(
+            Code::TokenRefused,
+            &create(kind, json!({"vm_id": 150})),
+            &[],
+        );
+    }
 }

@@ -28,6 +28,8 @@ fn cloud_init_needs_both_dns_settings_or_a_held_id() {
         &[guest(true, &[("cicustom", "meta=local:snippets/id")])],
     );
     passes(code, &create(VM, json!({"initialization": []})), &[]);
+    let no_drive = json!({"initialization": [{"datastore_id": ""}]});
+    passes(code, &update(VM, no_drive.clone(), no_drive), &[]);
 }
 
 #[test]
@@ -90,7 +92,7 @@ fn a_new_name_or_dns_alters_the_id_unless_a_snippet_stands_in() {
     );
     finds(
         code,
-        &update(VM, vm("a", "lan"), vm("a", "")),
+        &update(VM, vm("a", "lan"), vm("a", "home")),
         &[],
         &["dns.domain", "cloudinit pin"],
     );
@@ -109,4 +111,27 @@ fn a_new_name_or_dns_alters_the_id_unless_a_snippet_stands_in() {
         &update(VM, json!({"name": "a"}), json!({"name": "b"})),
         &[],
     );
+}
+
+#[test]
+fn a_clone_lacks_dns_only_if_its_source_does() {
+    let clone = create(
+        VM,
+        json!({"clone": [{"vm_id": 150}], "initialization": [{}]}),
+    );
+    let source = [guest(false, &[("nameserver", "192.0.2.1")])];
+    finds(Code::DnsNotPinned, &clone, &source, &["no dns domain"]);
+    passes(Code::DnsNotPinned, &clone, &[]);
+}
+
+#[test]
+fn a_dropped_part_of_cloud_init_stays_on_the_vm_and_keeps_the_id() {
+    for block in ["dns", "ip_config", "user_account"] {
+        let with = json!({"initialization": [{block: [{"domain": "lan"}]}]});
+        let dropped = update(VM, with.clone(), json!({"initialization": [{}]}));
+        let fix = format!("[initialization[0].{block}]");
+        finds(Code::EndlessDrift, &dropped, &[], &[&fix]);
+        passes(Code::InstanceIdChange, &dropped, &[]);
+        passes(Code::EndlessDrift, &update(VM, with.clone(), with), &[]);
+    }
 }

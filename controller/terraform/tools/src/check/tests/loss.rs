@@ -2,7 +2,7 @@ use super::*;
 
 #[test]
 fn a_replacement_says_why_and_what_is_lost() {
-    let node = [guest(
+    let mut node = [guest(
         true,
         &[
             ("rootfs", "local:150/vm-150-disk-0.raw,size=8G"),
@@ -10,6 +10,7 @@ fn a_replacement_says_why_and_what_is_lost() {
             ("dev0", "/dev/net/tun"),
         ],
     )];
+    node[0].set_kind(pvehatch_proto::v1::GuestKind::Container);
     let bound = update(
         CONTAINER,
         json!({"mount_point": [{"volume": "/tank/media"}]}),
@@ -59,10 +60,80 @@ fn unprivileged_and_a_snippet_id_are_named_as_causes() {
 }
 
 #[test]
-fn a_guest_destroyed_on_purpose_is_no_finding() {
-    let change = json!({"actions": ["delete"], "before": {"vm_id": 150}, "after": null});
-    let plan = Plan::parse(plan(VM, change).to_string().as_bytes()).unwrap();
-    assert!(findings(&plan, &[]).is_empty());
+fn every_kind_of_guest_that_is_destroyed_is_a_finding_and_one_that_is_forgotten_is_not() {
+    let gone = |kind, verb| {
+        plan(
+            kind,
+            json!({"actions": [verb], "before": {"id": "150"}, "after": null}),
+        )
+    };
+    for kind in [VM, CONTAINER, "proxmox_vm", "proxmox_cloned_vm"] {
+        let says = ["150 will be destroyed", "lost: snapshots before-upgrade"];
+        finds(
+            Code::GuestDestroyed,
+            &gone(kind, "delete"),
+            &[guest(true, &[])],
+            &says,
+        );
+        passes(Code::GuestDestroyed, &gone(kind, "forget"), &[]);
+    }
+    passes(Code::GuestDestroyed, &gone("proxmox_pool", "delete"), &[]);
+}
+
+#[test]
+fn a_rename_is_told_by_the_id_or_the_name() {
+    let renamed = |kind, before: Value, after| {
+        let mut plan = plan(kind, json!({"actions": ["delete"], "before": before}));
+        let mut new = create(kind, after)["resource_changes"][0].take();
+        new["address"] = json!(format!("{kind}.b"));
+        plan["resource_changes"].as_array_mut().unwrap().push(new);
+        plan
+    };
+    for (kind, key, same, other) in [
+        (VM, "vm_id", json!(150), json!(151)),
+        (VM, "name", json!("a"), json!("b")),
+        ("pvehatch_container", "vmid", json!(100), json!(101)),
+        ("pvehatch_snippet", "name", json!("a"), json!("b")),
+    ] {
+        let to = |value| renamed(kind, json!({key: same}), json!({key: value}));
+        let fix = format!("from = {kind}.a and to = {kind}.b");
+        finds(Code::RenamedWithoutMoved, &to(&same), &[], &[&fix]);
+        passes(Code::RenamedWithoutMoved, &to(&other), &[]);
+    }
+}
+
+#[test]
+fn a_disk_that_leaves_the_backups_is_a_finding() {
+    let disk = |backup| json!({"disk": [{"interface": "scsi1", "backup": backup}]});
+    finds(
+        Code::BackupDropped,
+        &update(VM, disk(true), disk(false)),
+        &[],
+        &["scsi1 of VM 150"],
+    );
+    passes(
+        Code::BackupDropped,
+        &update(VM, disk(false), disk(false)),
+        &[],
+    );
+}
+
+#[test]
+fn a_plan_that_leaves_changes_out_is_a_finding() {
+    for (key, partial, whole) in [
+        ("complete", json!(false), json!(true)),
+        (
+            "deferred_changes",
+            json!([{"reason": "provider_config_unknown"}]),
+            json!([]),
+        ),
+    ] {
+        let mut plan = create(VM, json!({}));
+        plan[key] = partial;
+        finds(Code::PlanIncomplete, &plan, &[], &["-target"]);
+        plan[key] = whole;
+        passes(Code::PlanIncomplete, &plan, &[]);
+    }
 }
 
 #[test]
