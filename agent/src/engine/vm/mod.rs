@@ -182,17 +182,27 @@ pub fn export(_: &Call, guest: &Guest) -> Result<(v1::Vm, Vec<Warning>)> {
     Ok(planner::export(&guest.config.effective()))
 }
 
-/// Ignition runs once. The node can tell that a VM has booted, but not that it never has.
+/// Ignition runs once. The node can tell that a VM has booted, but only of a new one that it never has.
 fn boot_warning(call: &Call, guest: &Guest, is_new: bool, plan: &Plan) -> Option<Warning> {
     if is_new || plan.after.flag("template") {
         return None;
     }
     let (host, vmid) = (call.host(), guest.vmid);
+    // The task list and the boot record outlive a VM, so they may tell of an earlier one with its id.
+    let config = guest.config.main();
+    let meta = pvehatch_pve::props::Props::parse(config.get("meta").unwrap_or_default(), None);
+    let created = meta.get("ctime").and_then(|it| it.parse::<i64>().ok());
+    let machine = pvehatch_model::cloudinit::Machine::of(config);
     let has_booted = host
         .is_running(GuestKind::Vm, vmid)
         .is_ok_and(|running| running)
-        || host.last_starts().contains_key(&vmid)
-        || host.boot_record(vmid).is_ok_and(|record| record.is_some());
+        || (host.last_starts().get(&vmid)).is_some_and(|it| Some(it.as_second()) >= created)
+        || (host.boot_record(vmid).ok().flatten()).is_some_and(|it| it.machine.is_same(&machine));
+    // Made a moment ago, as by Terraform in the same apply: any start would still be in the list.
+    let age = created.map(|created| jiff::Timestamp::now().as_second().saturating_sub(created));
+    if !has_booted && age.is_some_and(|seconds| seconds < 3600) {
+        return None;
+    }
     let (code, state) = match has_booted {
         true => (
             WarningCode::AlreadyBooted,
