@@ -10,6 +10,7 @@ use crate::project::{Project, repository};
 
 with_both_tools!(
     what_adopt_prints_is_formatted_and_imports_without_a_change,
+    an_imported_secret_stays_on_the_node_whether_or_not_it_is_declared,
     check_finds_a_key_that_terraform_drops,
 );
 
@@ -170,4 +171,27 @@ fn check_finds_a_key_that_terraform_drops(p: &Project) {
         .prints("mounts.m.readonly is no key")
         .prints("read_only");
     check("read_only").ok();
+}
+
+fn an_imported_secret_stays_on_the_node_whether_or_not_it_is_declared(p: &Project) {
+    let args = "-fw_cfg name=opt/a,string=hunter2";
+    p.tool(["qm", "set", "200", "--args", args, "--agent", "1"])
+        .ok();
+    let adopted = p
+        .cli(["terraform", "adopt", "200"])
+        .ok()
+        .prints("[kvm_arguments]");
+    assert!(!adopted.warns("each plan hangs").stdout.contains("hunter2"));
+
+    let vm = |body: &str| {
+        p.configure(&format!(
+            "resource \"pvehatch_vm\" \"a\" {{\nvmid = 200\n{body}\n}}"
+        ))
+    };
+    vm(&format!("args = {args:?}"))
+        .tf(&["import", "pvehatch_vm.a", "200"])
+        .ok();
+    p.plan().ok();
+    vm("cores = 7").apply().ok();
+    p.assert_config(200, &["cores: 7", args], &[]);
 }

@@ -39,7 +39,10 @@ pub fn repository() -> PathBuf {
 
 impl Project {
     pub fn new(tool: &'static str) -> Self {
-        let sandbox = Sandbox::start();
+        Self::with(tool, Sandbox::start())
+    }
+
+    pub fn with(tool: &'static str, sandbox: Sandbox) -> Self {
         // An override saves `init`, and the hashing of a large program at every command.
         let folder = binary(PROVIDER).parent().unwrap().to_owned();
         let overrides = format!(r#""pvehatch.internal/pvehatch/pvehatch" = {folder:?}"#);

@@ -262,7 +262,8 @@ pub fn release(vm: &CloudInitVm, starting: &StartingNode) -> Pin {
     }
 }
 
-/// The block that stops bpg/proxmox from removing a VM's DNS settings. Empty if it has none.
+/// The block that declares a VM's DNS settings to bpg/proxmox. Without it they stay, but bpg's plan
+/// never empties and each apply restarts the VM. Empty if it has none.
 pub fn terraform_dns(settings: &Settings) -> String {
     let quote = |text: &str| {
         let json = serde_json::Value::from(text).to_string();

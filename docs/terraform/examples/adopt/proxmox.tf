@@ -14,7 +14,7 @@ resource "proxmox_virtual_environment_container" "media" {
   }
 
   disk {
-    datastore_id = "local"
+    datastore_id = "local-lvm"
     size         = 8
   }
 

@@ -32,7 +32,7 @@ resource "proxmox_virtual_environment_vm" "core" {
 
   disk {
     interface    = "virtio0"
-    datastore_id = "local-zfs"
+    datastore_id = "local-lvm"
     import_from  = pvehatch_image.coreos.volume_id
     size         = 20
   }
@@ -41,6 +41,7 @@ resource "proxmox_virtual_environment_vm" "core" {
     bridge = "vmbr0"
   }
 
+  # With Ignition's delivery = "cloud_init", ignore initialization in place of kvm_arguments.
   lifecycle {
     ignore_changes = [kvm_arguments, started]
   }

@@ -18,7 +18,7 @@ resource "proxmox_virtual_environment_container" "jellyfin" {
   }
 
   disk {
-    datastore_id = "local-zfs"
+    datastore_id = "local-lvm"
     size         = 16
   }
 

@@ -3,6 +3,9 @@ resource "pvehatch_container" "jellyfin" {
   vmid    = proxmox_virtual_environment_container.jellyfin.id
   restart = true
 
+  # The container is destroyed next, so a restart would be wasted.
+  restart_on_destroy = false
+
   devices = {
     gpu = { path = "/dev/dri/renderD128", group = "render" }
   }

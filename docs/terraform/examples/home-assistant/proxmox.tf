@@ -19,13 +19,13 @@ resource "proxmox_virtual_environment_vm" "home" {
   }
 
   efi_disk {
-    datastore_id = "local-zfs"
+    datastore_id = "local-lvm"
     type         = "4m"
   }
 
   disk {
     interface    = "scsi0"
-    datastore_id = "local-zfs"
+    datastore_id = "local-lvm"
     import_from  = pvehatch_image.haos.volume_id
     size         = 32
   }

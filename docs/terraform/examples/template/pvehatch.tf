@@ -1,5 +1,11 @@
-# Grant: --guests 170,900 --storage local --snippet 'app-*' --download-host '*.debian.org' --power,
+# Grant: --guests 170,900 --storage local --storage local-lvm --download-host '*.debian.org' --power,
 #        and the hosts of the mirrors that Debian redirects to
+variable "snippet_storage" {
+  description = "A storage that holds snippets, as none of the installer's does. It needs --snippet 'app-*'."
+  type        = string
+  default     = null
+}
+
 resource "pvehatch_image" "debian" {
   name    = "debian-13.qcow2"
   storage = "local"
@@ -9,7 +15,7 @@ resource "pvehatch_image" "debian" {
 resource "pvehatch_vm" "debian" {
   vmid     = 900
   name     = "debian-13"
-  create   = { preset = "cloud", storage = "local" }
+  create   = { preset = "cloud", storage = "local-lvm" }
   template = true
 
   disks = {
@@ -18,21 +24,32 @@ resource "pvehatch_vm" "debian" {
 }
 
 resource "pvehatch_snippet" "app" {
+  count   = var.snippet_storage == null ? 0 : 1
   name    = "app-vendor.yaml"
-  storage = "local"
+  storage = var.snippet_storage
   content = "#cloud-config\n${yamlencode({ packages = ["qemu-guest-agent"] })}"
+}
+
+# A cloned_vm keeps its id when it is replaced. This makes the id unknown then, so that the new
+# clone gets its settings and its first start.
+resource "terraform_data" "clone" {
+  input = proxmox_cloned_vm.app.id
+
+  lifecycle {
+    replace_triggered_by = [proxmox_cloned_vm.app]
+  }
 }
 
 # What cloned_vm cannot set.
 resource "pvehatch_vm" "app" {
-  vmid = proxmox_cloned_vm.app.id
+  vmid = terraform_data.clone.output
 
   cloud_init = {
     user           = "admin"
     ssh_keys       = [trimspace(file("~/.ssh/id_ed25519.pub"))]
     nameservers    = ["192.0.2.53"]
     search_domains = ["lan"]
-    vendor_data    = pvehatch_snippet.app.volume_id
+    vendor_data    = one(pvehatch_snippet.app[*].volume_id)
     ip_configs     = { ipconfig0 = { ip = "dhcp" } }
   }
 }

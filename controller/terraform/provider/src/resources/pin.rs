@@ -183,7 +183,8 @@ impl Resource for Pin {
         pass_on_warnings(call, &report);
         if !report.changes.is_empty() {
             let detail = format!(
-                "If a proxmox_virtual_environment_vm manages this VM, it needs\n\n  \
+                "If a proxmox_virtual_environment_vm manages this VM, each of its applies restarts \
+                 the VM unless it has\n\n  \
                  lifecycle {{ ignore_changes = [initialization[0].dns] }}\n\n\
                  or this in its initialization block:\n\n  {}",
                 pin.terraform.trim_end().replace('\n', "\n  ")

@@ -1,7 +1,7 @@
 //! Writes into a state what the node has instead, so that Terraform's diff shows the drift.
 
 use pvehatch_proto::v1::{Change, ChangeAction};
-use pvehatch_terraform::settings::Settings;
+use pvehatch_terraform::settings::{Settings, is_secret_line};
 
 use crate::protocol::Value;
 
@@ -18,6 +18,11 @@ pub fn overlay(state: &Value, present: &Settings, changes: &[Change]) -> Value {
         let is_missing = of_field.all(|other| other.action() == ChangeAction::Add);
         let found = path.iter().fold(&present, |value, key| value.get(key));
         match entry(&mut state, path) {
+            Some(Value::List(lines)) if path == ["lxc"] => {
+                let is_there =
+                    |line: &Value| matches!(found, Value::List(all) if all.contains(line));
+                lines.retain(|line| is_there(line) || line.text().is_some_and(is_secret_line));
+            }
             Some(value) if found.is_null() && is_missing && !is_raw(value) => *value = Value::Null,
             Some(value) => copy_managed(value, found),
             None => {}
@@ -121,7 +126,23 @@ mod tests {
 
     #[test]
     fn a_line_that_someone_else_added_is_not_taken_over() {
-        let (state, present) = (json!({"lxc": ["a", "b"]}), json!({"lxc": ["b", "c"]}));
-        assert_eq!(drifted(state, present, "lxc", None), json!({"lxc": ["b"]}));
+        let [a, b, c] = [1, 2, 3].map(|n| format!("lxc.cgroup2.devices.allow: c {n}:0 rwm"));
+        let (state, present) = (json!({"lxc": [a, b]}), json!({"lxc": [b, c]}));
+        assert_eq!(drifted(state, present, "lxc", None), json!({"lxc": [b]}));
+    }
+
+    #[test]
+    fn a_secret_that_the_export_leaves_out_stays_in_the_state() {
+        let secret = "lxc.environment: A=b";
+        let state = json!({"lxc": [secret, "lxc.cgroup2.devices.allow: c 1:0 rwm"]});
+        assert_eq!(
+            drifted(state, json!({}), "lxc", None),
+            json!({"lxc": [secret]})
+        );
+        let state = json!({"args": "-x"});
+        assert_eq!(
+            drifted(state.clone(), json!({}), "args", Some("old")),
+            state
+        );
     }
 }

@@ -17,16 +17,22 @@ pub struct Guest(pub GuestKind);
 
 impl Guest {
     fn settings(&self, value: &Value) -> Settings {
+        const OWN: [&str; 4] = ["vmid", "restart", "restart_on_destroy", "pending_restart"];
         let mut settings = Settings::declared(self.0, value.to_json());
+        settings.keys.retain(|key, _| !OWN.contains(&key.as_str()));
         settings
-            .keys
-            .retain(|key, _| !["vmid", "restart", "pending_restart"].contains(&key.as_str()));
-        settings
+    }
+
+    fn recorded(&self, state: &State) -> Settings {
+        match is_imported(state) {
+            true => self.settings(&state.value).without_blanks(),
+            false => self.settings(&state.value),
+        }
     }
 
     /// What the prior state has added to its guest, and `next` no longer names.
     fn removals(&self, prior: &State, next: &Settings) -> Vec<Removal> {
-        let old = self.settings(&prior.value);
+        let old = self.recorded(prior);
         match is_imported(prior) {
             true => old.removals_after_import(next),
             false => old.removals(next),
@@ -150,6 +156,13 @@ impl Resource for Guest {
             restart,
         ));
         attributes.push(Attribute::new(
+            "restart_on_destroy",
+            Type::Bool,
+            Presence::Optional,
+            "The same for destroying this resource; by default as `restart`. Make it false where the \
+             guest is destroyed with it.",
+        ));
+        attributes.push(Attribute::new(
             "pending_restart",
             Type::Bool,
             Presence::Computed,
@@ -167,14 +180,7 @@ impl Resource for Guest {
 
     async fn read(&self, client: &Client, state: &State) -> Result<Value, Diagnostic> {
         let vmid = vmid(state.value.get("vmid"), "vmid")?;
-        let changes = match run(
-            client,
-            vmid,
-            &self.settings(&state.value),
-            Mode::plan(false),
-        )
-        .await
-        {
+        let changes = match run(client, vmid, &self.recorded(state), Mode::plan(false)).await {
             Ok(report) if report.changes.is_empty() => {
                 let mut state = state.value.clone();
                 state.set("pending_restart", is_pending(&report));
@@ -263,7 +269,11 @@ impl Resource for Guest {
             return Ok(());
         }
         let removals = self.removals(prior, &Settings::empty(self.0));
-        let mode = Mode::new(dry_run, prior.value.get("restart").is_true());
+        let restart = match prior.value.get("restart_on_destroy") {
+            Value::Null => prior.value.get("restart"),
+            chosen => chosen,
+        };
+        let mode = Mode::new(dry_run, restart.is_true());
         if let Some(report) = remote::remove_settings(client, self.0, vmid, &removals, mode).await?
         {
             pass_on_warnings(call, &report);
@@ -287,16 +297,7 @@ impl Resource for Guest {
         let vmid = vmid(&id.to_owned().into(), "vmid")?;
         let (mut settings, warnings) = remote::export(client, self.0, vmid).await?;
         call.warnings.extend(warnings.iter().map(Into::into));
-        // The node keeps an Ignition config to itself. A plan can keep only a value that is not null,
-        // and does so if the configured one is the same.
-        if warnings
-            .iter()
-            .any(|w| w.field.last().is_some_and(|key| key == "ignition"))
-        {
-            settings
-                .keys
-                .insert("ignition".into(), serde_json::json!({}));
-        }
+        settings = settings.with_blanks(&warnings);
         if let Some(only) = only {
             settings = settings.only(only.split(',').map(str::trim))?;
         }
