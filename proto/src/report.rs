@@ -43,6 +43,16 @@ impl Report {
         matches!(self.outcome(), Outcome::Changed | Outcome::PendingRestart)
     }
 
+    /// One report for work on the same thing that took two calls.
+    #[must_use]
+    pub fn joined(mut self, mut later: Self) -> Self {
+        later.warnings.retain(|it| !self.warnings.contains(it));
+        self.changes.extend(later.changes);
+        self.warnings.extend(later.warnings);
+        self.error = self.error.or(later.error);
+        self.concluded()
+    }
+
     /// Sets the outcome from the changes and the error.
     #[must_use]
     pub fn concluded(mut self) -> Self {

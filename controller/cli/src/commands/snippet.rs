@@ -29,22 +29,37 @@ enum Action {
 
         #[command(flatten)]
         to: Destination,
+
+        /// Store it on every node, so that a guest that uses it starts on any of them
+        #[arg(long, conflicts_with = "node")]
+        all_nodes: bool,
     },
     /// List the snippets that this client may use
     List(List),
     /// Delete a snippet that no guest uses
-    Remove(Remove),
+    Remove {
+        #[command(flatten)]
+        what: Remove,
+
+        /// Delete it on every node
+        #[arg(long, conflicts_with = "node")]
+        all_nodes: bool,
+    },
 }
 
 pub async fn run(args: Args, ctx: &Context) -> Result<Exit> {
     match args.action {
-        Action::Put { file, to } => put(file, to, ctx).await,
+        Action::Put {
+            file,
+            to,
+            all_nodes,
+        } => put(file, to, all_nodes, ctx).await,
         Action::List(args) => list(args, ctx).await,
-        Action::Remove(args) => remove(args, ctx).await,
+        Action::Remove { what, all_nodes } => remove(what, all_nodes, ctx).await,
     }
 }
 
-async fn put(file: PathBuf, to: Destination, ctx: &Context) -> Result<Exit> {
+async fn put(file: PathBuf, to: Destination, all_nodes: bool, ctx: &Context) -> Result<Exit> {
     let name = to
         .name
         .or_else(|| usable_name(&file.file_name()?.to_string_lossy()));
@@ -54,6 +69,7 @@ async fn put(file: PathBuf, to: Destination, ctx: &Context) -> Result<Exit> {
         content: Some(read_input(&file, MAX_REQUEST_BYTES / 2)?.into()),
         storage: to.storage,
         node: to.node,
+        all_nodes,
     };
     let snippets = [(name, snippet)].into();
     store(
@@ -91,8 +107,14 @@ async fn list(args: List, ctx: &Context) -> Result<Exit> {
     Ok(ctx.failures(&failed))
 }
 
-async fn remove(args: Remove, ctx: &Context) -> Result<Exit> {
+async fn remove(args: Remove, all_nodes: bool, ctx: &Context) -> Result<Exit> {
     let (node, volume) = (args.node.as_deref(), args.volume_id("snippets")?);
+    if all_nodes {
+        let removal = ctx
+            .client()?
+            .remove_snippet_everywhere(&volume, args.dry_run);
+        return Ok(ctx.reports(&removal.await?, args.dry_run));
+    }
     let removal = ctx.client()?.remove_snippet(node, volume, args.dry_run);
     Ok(args.show(removal.await?, ctx))
 }

@@ -64,6 +64,7 @@ pub(super) async fn store(manifest: Manifest, dry_run: bool, ctx: &Context) -> R
     if ctx.json || dry_run {
         return Ok(ctx.reports(&reports, dry_run));
     }
+    let mut volume = None;
     for report in reports {
         if let Some(error) = report.error {
             return Err(error.into());
@@ -74,8 +75,9 @@ pub(super) async fn store(manifest: Manifest, dry_run: bool, ctx: &Context) -> R
             ctx.note(format!("{}: unchanged", render::heading(&report)));
         }
         report.warnings.iter().for_each(|warning| ctx.warn(warning));
-        ctx.out(report.volume());
+        volume = report.volume;
     }
+    ctx.out(volume.unwrap_or_default());
     Ok(Exit::Success)
 }
 

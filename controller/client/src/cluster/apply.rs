@@ -147,7 +147,9 @@ impl Run<'_> {
         }
         let status = self.client.status().await?;
         let mut shares: BTreeMap<String, Manifest> = BTreeMap::new();
-        for (node, part) in split::split(manifest, &split::owners(&status)) {
+        for (node, part) in
+            split::split(manifest, &split::owners(&status), &self.client.node_names())
+        {
             let node = match node {
                 Some(node) => node,
                 None => self.client.default_node().await?.name().to_owned(),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use pvehatch_proto::v1::{GetStatusResponse, Manifest, Vm};
+use pvehatch_proto::v1::{GetStatusResponse, Manifest, Snippet, Vm};
 
 /// Each node's share. `None` stands for the default node.
 pub(super) type Shares = BTreeMap<Option<String>, Manifest>;
@@ -24,16 +24,18 @@ pub(super) fn names_another_node(manifest: &Manifest, node: &str) -> bool {
         .vms
         .values()
         .filter_map(|vm| Some(&vm.create.as_ref()?.node));
-    images
-        .chain(snippets)
-        .chain(vms)
-        .flatten()
-        .any(|named| named != node)
+    manifest.snippets.values().any(|snippet| snippet.all_nodes)
+        || images
+            .chain(snippets)
+            .chain(vms)
+            .flatten()
+            .any(|named| named != node)
 }
 
 /// A guest goes where it is, or where it is to be made. A file goes to its `node`, and to each node
 /// whose guests use it; with neither, to each node that has a guest of the manifest.
-pub(super) fn split(manifest: &Manifest, owners: &HashMap<u32, &str>) -> Shares {
+/// `nodes` are all of the cluster's, for a snippet with `all_nodes`.
+pub(super) fn split(manifest: &Manifest, owners: &HashMap<u32, &str>, nodes: &[String]) -> Shares {
     let mut shares = Shares::new();
     for (&vmid, container) in &manifest.containers {
         let share = shares
@@ -62,11 +64,21 @@ pub(super) fn split(manifest: &Manifest, owners: &HashMap<u32, &str>) -> Shares 
         }
     }
     for (name, snippet) in &manifest.snippets {
-        let volume = format!("{}:snippets/{name}", snippet.storage);
-        let used =
-            |share: &Manifest| snippets_used(share).any(|used| used == name || *used == volume);
-        for node in destinations(&shares, &with_guests, &snippet.node, used) {
-            let mut snippet = snippet.clone();
+        let used = |share: &Manifest| uses_snippet(share, name, snippet);
+        let nodes = match snippet.all_nodes {
+            true => nodes
+                .iter()
+                .chain(&snippet.node)
+                .cloned()
+                .map(Some)
+                .collect(),
+            false => destinations(&shares, &with_guests, &snippet.node, used),
+        };
+        for node in nodes {
+            let mut snippet = Snippet {
+                all_nodes: false,
+                ..snippet.clone()
+            };
             snippet.node = snippet.node.filter(|named| Some(named) == node.as_ref());
             shares
                 .entry(node)
@@ -124,7 +136,12 @@ fn destinations(
     }
 }
 
-fn uses_image(share: &Manifest, name: &str) -> bool {
+pub(super) fn uses_snippet(share: &Manifest, name: &str, snippet: &Snippet) -> bool {
+    let volume = format!("{}:snippets/{name}", snippet.storage);
+    snippets_used(share).any(|used| used == name || *used == volume)
+}
+
+pub(super) fn uses_image(share: &Manifest, name: &str) -> bool {
     let mut disks = share.vms.values().flat_map(|vm| vm.disks.values());
     disks.any(|disk| disk.image.as_deref() == Some(name))
 }
@@ -167,7 +184,7 @@ mod tests {
                 names.join(" ")
             )
         };
-        split(&manifest, &owners)
+        split(&manifest, &owners, &[])
             .into_iter()
             .map(describe)
             .collect()

@@ -67,3 +67,26 @@ stored_files!(ImageServiceClient.images, list_images(ListImagesRequest) -> ListI
     remove_image(RemoveImageRequest));
 stored_files!(SnippetServiceClient.snippets, list_snippets(ListSnippetsRequest) -> ListSnippetsResponse,
     remove_snippet(RemoveSnippetRequest));
+
+impl Client {
+    /// Deletes a snippet on every node. A node that would refuse, or is down, stops all of it.
+    pub async fn remove_snippet_everywhere(
+        &self,
+        volume: &str,
+        dry_run: bool,
+    ) -> Result<Vec<Report>> {
+        let remove = async |node: &str, dry_run| {
+            let report = self
+                .remove_snippet(Some(node), volume.to_owned(), dry_run)
+                .await?;
+            Ok(report.unwrap_or_default())
+        };
+        let plan = |node: Connection| async move { remove(node.name(), true).await };
+        let mut reports = self.on_every_node(plan).await?.all()?;
+        // One after the other, as the storage may be shared.
+        for report in reports.iter_mut().filter(|it| !dry_run && it.has_changes()) {
+            *report = remove(&report.node, false).await?;
+        }
+        Ok(reports)
+    }
+}

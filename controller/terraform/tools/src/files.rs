@@ -92,6 +92,19 @@ impl FileKind {
             Self::Image => client.remove_image(node, volume.into(), dry_run).await,
             Self::Snippet => client.remove_snippet(node, volume.into(), dry_run).await,
         };
+        self.unless_needed(volume, removed)
+    }
+
+    /// [`remove`](Self::remove) for a snippet that is on every node.
+    pub async fn remove_everywhere(client: &Client, volume: &str, dry_run: bool) -> Result<Report> {
+        let removed = client.remove_snippet_everywhere(volume, dry_run).await;
+        Self::Snippet.unless_needed(
+            volume,
+            removed.map(|it| it.into_iter().reduce(Report::joined)),
+        )
+    }
+
+    fn unless_needed(self, volume: &str, removed: Result<Option<Report>>) -> Result<Report> {
         match removed.and_then(succeeded) {
             Err(error) if matches!(error.reason(), ErrorReason::InUse | ErrorReason::Forbidden) => {
                 let kind = if self == Self::Image {

@@ -65,11 +65,11 @@ pub async fn run(client: &Client, manifest: &Value, mode: Mode) -> Result<Report
         restart: mode.restart,
         ..Options::default()
     };
-    let mut reports = match mode.dry_run {
+    let reports = match mode.dry_run {
         true => client.plan(&manifest, &options).await?,
         false => client.apply(&manifest, &options).await?,
     };
-    succeeded(reports.pop())
+    succeeded(reports.into_iter().reduce(Report::joined))
 }
 
 /// The report, unless it tells of a failure.

@@ -12,6 +12,7 @@ use crate::diagnostics::{hidden_change, pass_on_warnings, put_off};
 use crate::protocol::{Attribute, Call, Diagnostic, Planned, Presence, Schema, State, Type, Value};
 
 const VOLUME: &str = "volume_id";
+const ALL_NODES: &str = "all_nodes";
 const TIME: &str = "modify_time";
 
 pub struct File(pub FileKind);
@@ -132,6 +133,10 @@ impl Resource for File {
         let moves =
             |name: &&str| !prior.value.is_null() && prior.value.get(name) != planned.get(name);
         let mut replace: Vec<_> = ["storage", "node"].into_iter().filter(moves).collect();
+        let [was_everywhere, is_everywhere] =
+            [&prior.value, &config].map(|it| it.get(ALL_NODES).is_true());
+        // Only a destroy takes the copies off the other nodes.
+        replace.extend((was_everywhere && !is_everywhere).then_some(ALL_NODES));
         let mut volume = self.volume(&config);
         let mut report = None;
         if config.is_known() && replace.is_empty() {
@@ -154,8 +159,10 @@ impl Resource for File {
         if moves(&"name") && !stays {
             replace.push("name");
         }
-        let settled =
-            stays && replace.is_empty() && is_settled(prior, &config, &["node", VOLUME, TIME]);
+        let settled = stays
+            && replace.is_empty()
+            && was_everywhere == is_everywhere
+            && is_settled(prior, &config, &["node", VOLUME, TIME]);
         match &report {
             Some(report) if settled && report.changes.is_empty() => {
                 return Ok(prior.value.clone().into());
@@ -222,7 +229,10 @@ impl Resource for File {
     ) -> Result<(), Diagnostic> {
         let volume = prior.value.get(VOLUME).text().unwrap_or_default();
         let node = prior.value.get("node").text();
-        let report = self.0.remove(client, node, volume, dry_run).await?;
+        let report = match prior.value.get(ALL_NODES).is_true() {
+            true => FileKind::remove_everywhere(client, volume, dry_run).await?,
+            false => self.0.remove(client, node, volume, dry_run).await?,
+        };
         // While planning, the guests that use it have not let go of it yet.
         if !dry_run {
             pass_on_warnings(call, &report);
