@@ -45,6 +45,7 @@ codes! {
     GuestAgentAwaited "guest_agent_awaited" "A VM has `agent` on, so bpg/proxmox waits in each plan for an agent to answer."
     GuestNotDescribed "guest_not_described" "`terraform check` could not ask the node about a guest."
     HaManaged "ha_managed" "HA manages the guest, so the state that HA keeps it in changes."
+    Hibernated "hibernated" "The VM is hibernated, and a resume does not apply its pending changes."
     HookscriptBroken "hookscript_broken" "The attached hookscript is not an executable file."
     HotPlugFailed "hot_plug_failed" "Proxmox could not apply a change to the running guest, so it waits for a restart."
     IdInferred "id_inferred" "The instance id that a pin keeps was read from the seed disk, as no start was seen."

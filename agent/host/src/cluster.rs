@@ -1,6 +1,8 @@
 //! The cluster, as this node's /etc/pve shows it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 
 use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_pve::cluster::{self, Members, VmList};
@@ -12,7 +14,12 @@ use super::Host;
 impl Host {
     /// Fails with [`Reason::Unavailable`] while /etc/pve is not mounted.
     pub fn members(&self) -> Result<Members> {
-        self.read_status("/etc/pve/.members", Members::parse)
+        let mut members = self.read_status("/etc/pve/.members", Members::parse)?;
+        // Until pmxcfs reaches corosync, `.members` is that of a node on its own. This is the test
+        // that Proxmox makes.
+        let local = self.path("/etc/pve/local").symlink_metadata();
+        members.quorate &= local.is_ok_and(|local| local.mode() & 0o200 != 0);
+        Ok(members)
     }
 
     pub fn vmlist(&self) -> Result<VmList> {
@@ -47,10 +54,11 @@ impl Host {
 
     /// pmxcfs makes these files up when they are read, so they exist exactly while it is mounted.
     fn read_status<T>(&self, path: &str, parse: fn(&[u8]) -> serde_json::Result<T>) -> Result<T> {
-        let Ok(Some(bytes)) = self.read(path) else {
-            return Err(Error::new(Reason::Unavailable, "/etc/pve is not mounted on the node")
-                .hint("if pve-cluster is restarting, try again; otherwise see `systemctl status pve-cluster`"));
-        };
+        let bytes = self.read_in_one_piece(path).map_err(|error| match error.kind() {
+            ErrorKind::ResourceBusy => Error::new(Reason::Unavailable, format!("{path} keeps changing")),
+            _ => Error::new(Reason::Unavailable, "/etc/pve is not mounted on the node")
+                .hint("if pve-cluster is restarting, try again; otherwise see `systemctl status pve-cluster`"),
+        })?;
         parse(&bytes).map_err(|error| Error::new(Reason::Unavailable, format!("{path}: {error}")))
     }
 }

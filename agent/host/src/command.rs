@@ -19,6 +19,7 @@ const COPY_TIME: Duration = Duration::from_secs(12 * 60 * 60);
 pub(crate) enum Tool {
     Pct,
     Qm,
+    Pvesm,
     Pveum,
     QemuImg,
     Sendmail,
@@ -39,6 +40,7 @@ impl Tool {
         match self {
             Self::Pct => "/usr/sbin/pct",
             Self::Qm => "/usr/sbin/qm",
+            Self::Pvesm => "/usr/sbin/pvesm",
             Self::Pveum => "/usr/sbin/pveum",
             Self::QemuImg => "/usr/bin/qemu-img",
             Self::Sendmail => "/usr/sbin/sendmail",
@@ -189,6 +191,15 @@ impl Host {
 
     /// Runs a command that changes nothing, and leaves its exit code to the caller.
     pub(crate) fn query(&self, command: &Command) -> Result<Output> {
+        self.query_into(command, None)
+    }
+
+    /// [`query`](Self::query) with a file for its stdout, where that is not text.
+    pub(crate) fn query_into(
+        &self,
+        command: &Command,
+        stdout: Option<std::fs::File>,
+    ) -> Result<Output> {
         let _permit = self.tool_processes.take_within(QUEUE_TIMEOUT)?;
         let (program, mut args) = match command.tool {
             Tool::Agent => (
@@ -204,7 +215,14 @@ impl Host {
         args.extend_from_slice(&command.args);
         let timeout = command.timeout.unwrap_or(self.tool_time);
         tracing::debug!("running {command}");
-        self.start_and_wait(command.to_string(), program, args, &command.stdin, timeout)
+        self.start_and_wait(
+            command.to_string(),
+            program,
+            args,
+            &command.stdin,
+            stdout,
+            timeout,
+        )
     }
 }
 

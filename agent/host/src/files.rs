@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -14,7 +14,17 @@ use super::Host;
 /// Far above any config, list or snippet, so that a wrong path cannot fill the memory.
 const MAX_READ_BYTES: u64 = 64 << 20;
 
+/// The kernel splits a read of 128 KiB, or a little less, into several requests to pmxcfs.
+const ONE_REQUEST_BYTES: usize = 120 << 10;
+
 impl Host {
+    /// A file that pmxcfs makes up anew whenever anyone looks at it, such as `.vmlist`. Two reads
+    /// can get parts of different versions.
+    pub fn read_in_one_piece(&self, path: &str) -> io::Result<Vec<u8>> {
+        let file = File::open(self.path(path))?;
+        in_one_piece(|buffer| file.read_at(buffer, 0))
+    }
+
     /// A whole file, or `None` if there is none.
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
         let path = path.as_ref();
@@ -42,6 +52,25 @@ impl Host {
         }
         self.read(path)
     }
+}
+
+/// What is too long for one request counts once two reads agree.
+fn in_one_piece(mut read: impl FnMut(&mut [u8]) -> io::Result<usize>) -> io::Result<Vec<u8>> {
+    let (mut room, mut last) = (ONE_REQUEST_BYTES, Vec::new());
+    for _ in 0..100 {
+        let mut bytes = vec![0; room];
+        let length = read(&mut bytes)?;
+        bytes.truncate(length);
+        if length as u64 > MAX_READ_BYTES {
+            return Err(ErrorKind::FileTooLarge.into());
+        } else if length == room {
+            room *= 4;
+        } else if room == ONE_REQUEST_BYTES || bytes == last {
+            return Ok(bytes);
+        }
+        last = bytes;
+    }
+    Err(ErrorKind::ResourceBusy.into())
 }
 
 fn read_capped(path: &Path) -> io::Result<Vec<u8>> {
@@ -94,4 +123,25 @@ pub(super) fn replace_through(
         .inspect_err(|_| {
             let _ = fs::remove_file(temporary);
         })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each read finds the next of `versions`, and then the last for good.
+    fn read(versions: &[&[u8]]) -> Vec<u8> {
+        let mut versions = versions
+            .iter()
+            .chain(std::iter::repeat(&versions[versions.len() - 1]));
+        in_one_piece(|buffer| { *versions.next().unwrap() }.read(buffer)).unwrap()
+    }
+
+    #[test]
+    fn a_list_that_changes_between_reads_is_of_one_version() {
+        assert_eq!(read(&[&[1; 50_000], &[2; 50_001]]), [1; 50_000]);
+        let (old, new) = (vec![1; 300_000], vec![2; 300_000]);
+        let torn = [&old[..128 << 10], &new[128 << 10..]].concat();
+        assert!(read(&[&old, &torn, &new]) == new);
+    }
 }

@@ -51,6 +51,7 @@ pub struct Host {
     own_program: PathBuf,
     tool_processes: Limit,
     tool_time: Duration,
+    exported_seeds: cloudinit::ExportedSeeds,
 }
 
 impl Host {
@@ -62,6 +63,7 @@ impl Host {
             own_program: std::env::current_exe().unwrap_or_else(|_| "pvehatchd".into()),
             tool_processes: Limit::new("tool_processes", tool_processes),
             tool_time,
+            exported_seeds: Default::default(),
         }
     }
 
@@ -84,6 +86,7 @@ impl Host {
         let host = Self::open(root.path(), 1, Duration::from_secs(60));
         host.put("/etc/pve/.members", r#"{"nodename":"pve1","version":0}"#);
         host.put("/etc/pve/.vmlist", r#"{"version":1}"#);
+        host.put("/etc/pve/local", "");
         (root, host)
     }
 

@@ -83,15 +83,9 @@ impl Host {
             Step::MakeExecutable { volume, sha256 } => self.make_snippet_executable(volume, sha256),
             Step::WriteSnippet { volume, content } => self.write_snippet(volume, content),
             Step::RemoveSnippet { volume } => self.remove_snippet(volume),
-            Step::WriteHold { hold, .. } => {
-                self.write_snippet(&hold.volume, hold.content.as_bytes())
-            }
-            Step::RemoveHold { volume, .. } => {
-                match self.snippet_uses(&self.references()?, volume)?.is_empty() {
-                    true => self.remove_snippet(volume),
-                    false => Ok(()),
-                }
-            }
+            Step::WriteHold { hold, .. } => self.write_hold(hold),
+            Step::RemoveHold { volume, .. } => self.remove_hold(volume),
+            Step::HoldUpkeep(upkeep) => self.keep_up_hold(upkeep),
             Step::StoreIgnition {
                 vmid,
                 storage,

@@ -91,6 +91,7 @@ impl Host {
         program: PathBuf,
         args: Vec<String>,
         stdin: &[u8],
+        stdout: Option<File>,
         timeout: Duration,
     ) -> Result<Output> {
         let failed = |error| Error::io("pass a tool's input and output", error);
@@ -99,7 +100,9 @@ impl Host {
             program,
             args,
             stdin: memory_file(stdin).map_err(failed)?,
-            stdout: memory_file(b"").map_err(failed)?,
+            stdout: stdout
+                .map_or_else(|| memory_file(b""), Ok)
+                .map_err(failed)?,
             stderr: memory_file(b"").map_err(failed)?,
             timeout,
         };
@@ -116,7 +119,7 @@ impl Host {
     }
 }
 
-fn memory_file(content: &[u8]) -> io::Result<File> {
+pub(super) fn memory_file(content: &[u8]) -> io::Result<File> {
     let mut file = File::from(memfd_create("pvehatch", MFdFlags::MFD_CLOEXEC)?);
     file.write_all(content)?;
     file.rewind()?;

@@ -17,11 +17,30 @@ impl Guest {
         self.config.kind()
     }
 
+    /// Fails for a hibernated VM, whose lock no task will end.
+    pub fn require_awake(&self) -> Result<()> {
+        if !self.config.is_hibernated() {
+            return Ok(());
+        }
+        let hint = format!(
+            "to change it, resume it first: pvehatch guest start {}",
+            self.vmid
+        );
+        Err(Error::new(
+            Reason::GuestLocked,
+            format!("{self} is hibernated, and so locked (suspended)"),
+        )
+        .hint(hint))
+    }
+
     /// Fails while a backup, a migration or the like holds the guest.
     pub fn require_unlocked(&self) -> Result<()> {
         let Some(lock) = self.config.main().get("lock") else {
             return Ok(());
         };
+        if lock == "suspended" {
+            return self.require_awake();
+        }
         Err(
             Error::new(Reason::GuestLocked, format!("{self} is locked ({lock})")).hint(
                 "wait for that task to end; if none is running, see `pvehatch guest unlock --help`",

@@ -7,7 +7,7 @@ use std::time::Duration;
 use pvehatch_pve::{GuestKind, Slot, StorageId, Vmid, VolumeId};
 
 use crate::access::{AccessChange, Secret};
-use crate::cloudinit::Hold;
+use crate::cloudinit::{Hold, HoldUpkeep};
 use crate::container::{HelperJob, RawEdit};
 
 /// Each config key, with its value before and after.
@@ -89,6 +89,7 @@ pub enum Step {
         vmid: Vmid,
         volume: VolumeId,
     },
+    HoldUpkeep(HoldUpkeep),
     /// As a snippet on `storage`, or without one for `fw_cfg`.
     StoreIgnition {
         vmid: Vmid,

@@ -34,6 +34,15 @@ pub fn plan(guest: &Guest, goal: Goal, running: bool, ha: Option<&str>) -> Resul
         (Goal::Start, true) | (Goal::Shutdown(_), false) => {
             return Ok(Plan::new(report, Vec::new()));
         }
+        // A resume is no boot, and applies nothing that is pending.
+        (Goal::Restart(time), false) if guest.config.is_hibernated() => (
+            state_change("hibernated", "restarted"),
+            vec![
+                PowerAction::Start,
+                PowerAction::Shutdown(time),
+                PowerAction::Start,
+            ],
+        ),
         (Goal::Start | Goal::Restart(_), false) => {
             (state_change("stopped", "running"), vec![PowerAction::Start])
         }
@@ -60,6 +69,11 @@ pub fn plan(guest: &Guest, goal: Goal, running: bool, ha: Option<&str>) -> Resul
             return Err(refusal("is disabled in HA, which a start would undo")
                 .hint("set its HA state to started, if that is what you want"));
         }
+    }
+    if goal == Goal::Start && guest.config.is_hibernated() && !guest.config.pending().is_empty() {
+        report
+            .warnings
+            .push(crate::restart::resumes_without(guest.vmid));
     }
     if ha.is_some() {
         let message = format!("HA manages {guest}, so this changes the state that HA keeps it in");

@@ -63,6 +63,14 @@ pub fn reminder(kind: GuestKind, vmid: Vmid) -> Warning {
         .hint("to restart it, add --restart")
 }
 
+/// The warning for a hibernated VM with pending changes. It does not run, so `--restart` leaves it.
+pub(crate) fn resumes_without(vmid: Vmid) -> Warning {
+    let message =
+        format!("VM {vmid} is hibernated, and a resume does not apply its pending changes");
+    let hint = format!("to apply them, resume and restart it: pvehatch guest restart {vmid}");
+    WarningCode::Hibernated.warning(message).hint(hint)
+}
+
 /// Whether this report's changes, or earlier ones, wait for a restart.
 pub fn waits(report: &Report) -> bool {
     report.changes.iter().any(|change| change.needs_restart)

@@ -183,6 +183,7 @@ impl<'a> Judge<'a> {
             }
             Step::WriteHold { vmid, hold } => self.hold("hold", *vmid, &hold.volume)?,
             Step::RemoveHold { vmid, volume } => self.hold("release", *vmid, volume)?,
+            Step::HoldUpkeep(_) => caller.require_owner("copy or remove the cluster's holds")?,
             Step::StoreIgnition {
                 vmid,
                 storage,

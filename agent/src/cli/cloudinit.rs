@@ -12,7 +12,6 @@ use pvehatch_host::Host;
 use pvehatch_host::cloudinit::Reader;
 use pvehatch_model::cloudinit::Unrenderable;
 use pvehatch_model::error::{Error, Reason, Result};
-use pvehatch_proto::v1::CloudInitPin;
 use pvehatch_pve::cloudinit::{Custom, Format, Generator, Part, Seed, Settings, render};
 use pvehatch_pve::config::GuestConfig;
 use pvehatch_pve::resolv::Dns;
@@ -23,16 +22,16 @@ use serde_json::{Map, Value};
 use super::Context;
 use super::context::owners_call;
 use crate::engine::Agent;
-use crate::engine::cloudinit::{auto_pin, endangered};
+use crate::engine::cloudinit::before_guests_start;
 
-/// The longest that guests wait at boot for their pins.
+/// The longest that guests wait at boot for their pins, once the node has quorum.
 const BOOT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print the seed that a VM's next start writes, passwords included
     Render(Render),
-    /// Pin the endangered VMs now, if agent.toml sets auto_pin; run at boot, before guests start
+    /// Wait for quorum, copy the cluster's holds and, if agent.toml sets auto_pin, pin the endangered VMs; run at boot
     AutoPin {
         /// Name the VMs, and change nothing
         #[arg(long)]
@@ -78,7 +77,7 @@ impl Render {
             Some(path) => GuestConfig::parse(GuestKind::Vm, &read(path)?),
             None => host.guest(vmid)?.config,
         };
-        let settings = Settings::new(vmid, config.effective().iter());
+        let settings = Settings::new(vmid, config.at_next_start().iter());
         let fails = |why: &str| {
             Error::new(
                 Reason::PreconditionFailed,
@@ -211,27 +210,29 @@ fn text(seed: &Seed) -> String {
     text
 }
 
+/// Proxmox waits for quorum before it starts a guest, however long that takes, and starts them at
+/// once when it comes. Until then /etc/pve may also lack what the other nodes have done.
+fn await_quorum(host: &Host, context: &Context) -> Result<()> {
+    if !host.members()?.quorate {
+        context.note("waiting for quorum");
+    }
+    let timeout = u32::try_from((BOOT_TIMEOUT * 3 / 2).as_micros()).unwrap_or(u32::MAX);
+    while !host.members()?.quorate {
+        let _ = sd_notify::notify(&[sd_notify::NotifyState::ExtendTimeoutUsec(timeout)]);
+        std::thread::sleep(Duration::from_millis(250));
+    }
+    Ok(())
+}
+
 /// The work runs on a thread of its own, so that a hung `qm` or mount cannot keep this from ending.
 fn pin_at_boot(agent: Arc<Agent>, dry_run: bool, context: &Context) -> Result<()> {
-    if !agent.settings.cloudinit.auto_pin {
-        return context.print(&[(); 0], "auto_pin is off in /etc/pvehatch/agent.toml");
+    if !dry_run {
+        await_quorum(&agent.host, context)?;
     }
+    let is_on = agent.settings.cloudinit.auto_pin;
     let deadline = Instant::now() + BOOT_TIMEOUT;
     let (sender, outcome) = mpsc::channel();
-    let work = move || {
-        let vmids = endangered(&agent.host)?;
-        // Without quorum no guest can start either.
-        while !vmids.is_empty() && agent.host.require_quorum().is_err() && Instant::now() < deadline
-        {
-            std::thread::sleep(Duration::from_millis(100));
-        }
-        auto_pin(
-            &owners_call(&agent, "auto-pin"),
-            vmids,
-            Some(deadline),
-            dry_run,
-        )
-    };
+    let work = move || before_guests_start(&owners_call(&agent, "auto-pin"), deadline, dry_run);
     let spawned = std::thread::Builder::new().spawn(move || sender.send(work()));
     spawned.map_err(|error| Error::io("start a thread", error))?;
     let late = |_| {
@@ -240,8 +241,7 @@ fn pin_at_boot(agent: Arc<Agent>, dry_run: bool, context: &Context) -> Result<()
             "gave up pinning after 60 seconds, so that guests can start",
         )
     };
-    let pins: Result<Vec<CloudInitPin>> = outcome.recv_timeout(BOOT_TIMEOUT).map_err(late)?;
-    let pins = pins?;
+    let (pins, uncopied) = outcome.recv_timeout(BOOT_TIMEOUT).map_err(late)??;
     let reports = pins.iter().filter_map(|pin| pin.report.as_ref());
     let (failed, done): (Vec<_>, Vec<_>) = reports.partition(|report| report.error.is_some());
     if !failed.is_empty() {
@@ -255,6 +255,18 @@ fn pin_at_boot(agent: Arc<Agent>, dry_run: bool, context: &Context) -> Result<()
         );
         let causes = failed.iter().filter_map(|report| report.error.as_ref());
         return Err(causes.fold(error, |error, cause| error.hint(&cause.message)));
+    }
+    if !uncopied.is_empty() {
+        let error = Error::new(
+            Reason::PreconditionFailed,
+            "some pinned VMs may not start on this node",
+        );
+        return Err(uncopied
+            .iter()
+            .fold(error, |error, cause| error.hint(cause.message())));
+    }
+    if !is_on {
+        return context.print(&pins, "auto_pin is off in /etc/pvehatch/agent.toml");
     }
     let verb = if dry_run { "would pin" } else { "pinned" };
     let lines: Vec<String> = done

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use pvehatch_policy::Caller;
+use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::{AffectedGuest, CloudInitPin, Event, EventKind};
 use pvehatch_pve::Vmid;
 
+use crate::engine::Agent;
 use crate::engine::cloudinit::auto_pin;
-use crate::engine::{Agent, Call};
 
 /// After a pin has failed. The VM's alert stays open meanwhile.
 const RETRY: Duration = Duration::from_secs(300);
@@ -40,11 +40,7 @@ impl AutoPin {
         let agent = agent.clone();
         // Each pin takes a second, during which the monitor must go on.
         let work = move || {
-            #[expect(
-                clippy::disallowed_methods,
-                reason = "the owner has switched auto_pin on"
-            )]
-            let call = Call::by_owner(&agent, Caller::owner(), "auto-pin");
+            let call = super::owners_call(&agent, "auto-pin");
             let pins = auto_pin(&call, vmids, None, false)
                 .inspect_err(|error| tracing::warn!("cannot pin VMs: {error}"));
             if let Some(event) = notice(&pins.unwrap_or_default()) {
@@ -61,7 +57,14 @@ impl AutoPin {
 fn notice(pins: &[CloudInitPin]) -> Option<Event> {
     let guest = |pin: &CloudInitPin| {
         let report = pin.report.as_ref().filter(|report| report.has_changes())?;
-        let detail = format!("keeps the instance id {}", pin.instance_id());
+        let mut detail = format!("keeps the instance id {}", pin.instance_id());
+        if let Some(limit) = report
+            .warnings
+            .iter()
+            .find(|it| it.is(WarningCode::SnippetNotShared))
+        {
+            detail += &format!(", but {}", limit.message);
+        }
         Some(AffectedGuest {
             vmid: report.vmid(),
             name: report.name.clone(),

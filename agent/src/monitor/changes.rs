@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use pvehatch_host::Host;
 use pvehatch_host::cloudinit::{RESOLV_CONF, RawEvent, Reader, Stamp, Touch, Watcher};
+use pvehatch_model::cloudinit::Hold;
 use pvehatch_model::error::Result;
 use pvehatch_pve::resolv::Dns;
 use pvehatch_pve::storage::Content;
@@ -21,7 +22,7 @@ const WRITING: Duration = Duration::from_millis(750);
 /// A writer that never pauses delays a round by no more than this.
 const LONGEST_DELAY: Duration = Duration::from_secs(2);
 /// For snippets, whose file systems other machines may write to.
-const SLOW_POLL: Duration = Duration::from_secs(30);
+pub(super) const SLOW_POLL: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Target {
@@ -41,6 +42,10 @@ pub(super) struct Changed {
     pub vms: BTreeSet<Vmid>,
     /// Every guest of the cluster, if `.vmlist` has changed.
     pub guests: Option<BTreeSet<Vmid>>,
+    /// The file of a hold has been written or removed.
+    pub holds: bool,
+    /// The node's DNS values are not those of the last round.
+    pub dns: bool,
 }
 
 #[derive(Default)]
@@ -59,6 +64,7 @@ pub(super) struct Changes {
     slow_poll: Option<Instant>,
     touched_vms: BTreeSet<Vmid>,
     touched_snippets: BTreeSet<String>,
+    touched_holds: bool,
     /// The files that a writer is in the middle of.
     unfinished: BTreeSet<(Target, Option<std::ffi::OsString>)>,
     /// The first and the last event since the last round.
@@ -147,9 +153,11 @@ impl Changes {
                     "{storage}:snippets/{}",
                     name.clone().unwrap_or_default().display()
                 );
-                if !self.snippets.contains_key(&volume) {
+                let is_hold = Hold::owner(&volume).is_some();
+                if !is_hold && !self.snippets.contains_key(&volume) {
                     return false;
                 }
+                self.touched_holds |= is_hold;
                 self.touched_snippets.insert(volume);
             }
         }
@@ -177,11 +185,13 @@ impl Changes {
         let mut changed = Changed {
             everything: !self.on_track,
             vms: std::mem::take(&mut self.touched_vms),
-            guests: None,
+            holds: std::mem::take(&mut self.touched_holds),
+            ..Changed::default()
         };
         self.poll_vmlist(host, &mut changed)?;
         let dns = self.read_dns(host)?;
-        changed.everything |= self.dns.as_ref() != Some(&dns);
+        changed.dns = self.dns.as_ref().is_some_and(|before| *before != dns);
+        changed.everything |= changed.dns;
         (self.dns, self.settings) = (Some(dns), settings);
 
         let mut snippets = std::mem::take(&mut self.touched_snippets);
@@ -215,7 +225,7 @@ impl Changes {
 
     fn poll_vmlist(&mut self, host: &Host, changed: &mut Changed) -> Result<()> {
         let mut hasher = DefaultHasher::new();
-        let bytes = host.read("/etc/pve/.vmlist").ok().flatten();
+        let bytes = host.read_in_one_piece("/etc/pve/.vmlist");
         hasher.write(bytes.as_deref().unwrap_or_default());
         if self.on_track && self.vmlist_hash == hasher.finish() {
             return Ok(());

@@ -1,12 +1,14 @@
 //! Watches what VMs' cloud-init seeds depend on, and raises alerts when their ids are at risk.
 //!
-//! One thread does it all. It sleeps until inotify, systemd or a poll of `.vmlist` names something
+//! One thread watches, and hands slow work to others. It sleeps until inotify, systemd or a poll of `.vmlist` names something
 //! that has changed, and only then opens the configs that it bears on.
 
 mod alerts;
 mod auto_pin;
 mod changes;
+mod holds;
 mod records;
+mod seeds;
 mod starts;
 mod verdicts;
 
@@ -17,14 +19,17 @@ use std::time::{Duration, Instant};
 use pvehatch_host::cloudinit::{RawEvent, Watcher};
 use pvehatch_host::systemd::{self, ActiveUnit};
 use pvehatch_model::error::Result;
+use pvehatch_policy::Caller;
 
 use self::auto_pin::AutoPin;
 use self::changes::Changes;
+use self::holds::HoldKeeper;
 use self::records::Records;
+use self::seeds::Seeds;
 use self::starts::Starts;
 use self::verdicts::Verdicts;
-use crate::engine::Agent;
 use crate::engine::cloudinit::VmScan;
+use crate::engine::{Agent, Call};
 
 /// How often to look for what inotify cannot see: writes to /etc/pve by other nodes.
 const POLL: Duration = Duration::from_secs(2);
@@ -62,6 +67,8 @@ pub fn start(agent: &Arc<Agent>) {
         starts: Starts::default(),
         records: sees_starts.then(Records::default),
         auto_pin: AutoPin::default(),
+        holds: HoldKeeper::start(agent),
+        seeds: Seeds::default(),
     };
     let run = move || {
         // Keeps the channel open, and so the polls going, even if neither source could start.
@@ -76,6 +83,14 @@ pub fn start(agent: &Arc<Agent>) {
     }
 }
 
+#[expect(
+    clippy::disallowed_methods,
+    reason = "the monitor acts on the owner's settings and the cluster's configs, and for no client"
+)]
+fn owners_call(agent: &Arc<Agent>, name: &str) -> Call {
+    Call::by_owner(agent, Caller::owner(), name)
+}
+
 struct Monitor {
     agent: Arc<Agent>,
     changes: Changes,
@@ -84,6 +99,8 @@ struct Monitor {
     /// None without systemd: a record would go stale if no start were ever seen.
     records: Option<Records>,
     auto_pin: AutoPin,
+    holds: HoldKeeper,
+    seeds: Seeds,
 }
 
 impl Monitor {
@@ -113,7 +130,9 @@ impl Monitor {
                     tracing::warn!("cloud-init VMs are not being watched: {}", error.message());
                 }
             }
-            let busy = self.starts.is_busy() || self.records.as_ref().is_some_and(Records::is_busy);
+            let busy = self.starts.is_busy()
+                || self.seeds.is_busy()
+                || self.records.as_ref().is_some_and(Records::is_busy);
             next_poll = Instant::now()
                 + if busy && error.is_none() {
                     BUSY_POLL
@@ -127,6 +146,8 @@ impl Monitor {
     fn round(&mut self) -> Result<()> {
         let (agent, host) = (&self.agent, &self.agent.host);
         let mut changed = self.changes.collect(host, &self.verdicts)?;
+        self.holds.note(&changed);
+        changed.vms.extend(self.seeds.take_read());
         changed
             .vms
             .extend(self.starts.follow(host, &self.verdicts)?);
@@ -141,9 +162,18 @@ impl Monitor {
             self.records
                 .iter_mut()
                 .for_each(|records| records.want(&unrecorded));
+            // A process for each VM must buy something: a record that lasts, a pin or an alert.
+            if self.records.is_some() || agent.settings.cloudinit.auto_pin || changed.dns {
+                self.seeds.want(
+                    unrecorded
+                        .iter()
+                        .filter(|vmid| self.verdicts.is_unread(**vmid)),
+                );
+            }
             self.verdicts.announce(agent);
             self.changes.follow_snippets(&scan.reader, &self.verdicts);
         }
+        self.seeds.read(agent);
         // One that is starting may have its new id already, and pinning would take that away again.
         let endangered = self
             .verdicts

@@ -15,7 +15,7 @@ use pvehatch_plan::cloudinit::{CloudInitVm, StartingNode};
 use pvehatch_pve::Vmid;
 
 use super::Verdicts;
-use crate::engine::cloudinit::VmScan;
+use crate::engine::cloudinit::{Deviceless, VmScan};
 
 /// A QEMU that cannot start has usually ended by then.
 const PROBATION: Duration = Duration::from_secs(1);
@@ -96,7 +96,8 @@ impl Starts {
         let mut changed = Vec::new();
         let waiting: Vec<Vmid> = self.following.keys().copied().collect();
         if !self.appeared.is_empty() {
-            let scan = VmScan::new(host)?;
+            // What was read before the start is not the seed that the start has written.
+            let scan = VmScan::with(host, Deviceless::Skip)?;
             let local = host.local_vms()?;
             while let Some((vmid, unit)) = self.appeared.first().cloned() {
                 // The config of a VM that is migrating here is still on the other node.

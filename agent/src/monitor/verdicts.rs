@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use pvehatch_model::cloudinit::SeedDisk;
 use pvehatch_model::error::Result;
 use pvehatch_plan::cloudinit::{CloudInitVm, StartingNode, assess};
 use pvehatch_proto::ShortName;
@@ -24,6 +25,7 @@ struct Watched {
     snippets: Vec<String>,
     lock: Option<String>,
     recorded: bool,
+    unread: bool,
 }
 
 impl Watched {
@@ -42,6 +44,7 @@ impl Watched {
             },
             snippets: snippets.into_iter().collect(),
             recorded: vm.own_record().is_some() || vm.next.is_template(),
+            unread: matches!(vm.disk, SeedDisk::Unreadable(_)),
             name: vm.name,
             lock: vm.lock,
         }
@@ -156,6 +159,10 @@ impl Verdicts {
             .iter()
             .filter(|(_, vm)| vm.snippets.iter().any(|volume| snippets.contains(volume)));
         users.map(|(vmid, _)| *vmid).collect()
+    }
+
+    pub fn is_unread(&self, vmid: Vmid) -> bool {
+        self.vms.get(&vmid).is_some_and(|vm| vm.unread)
     }
 
     pub fn lock(&self, vmid: Vmid) -> Option<&str> {

@@ -194,6 +194,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let host = Host::open(root.path(), 1, Duration::ZERO);
         fs::create_dir_all(host.path("/etc/pve/priv/pvehatch")).unwrap();
+        fs::create_dir(host.path("/etc/pve/local")).unwrap();
         fs::write(
             host.path("/etc/pve/.members"),
             r#"{"nodename":"pve1","version":0}"#,

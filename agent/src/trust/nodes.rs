@@ -53,6 +53,11 @@ pub fn list(host: &Host, settings: &Settings) -> Result<Vec<Node>> {
     Ok(nodes)
 }
 
+/// Whether an agent has ever run on that node.
+pub fn has_agent(host: &Host, node: &NodeName) -> bool {
+    published(host, node).is_some()
+}
+
 /// The addresses at which clients can reach an agent that is bound to `bound`.
 pub fn own_addresses(host: &Host, settings: &Settings, bound: SocketAddr) -> Result<Vec<String>> {
     if !settings.advertise.is_empty() {

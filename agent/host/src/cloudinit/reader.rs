@@ -14,7 +14,7 @@ use pvehatch_model::cloudinit::{SeedDisk, Unrenderable};
 use pvehatch_model::error::{Error, Result};
 use pvehatch_pve::cloudinit::MAX_SNIPPET_BYTES;
 use pvehatch_pve::resolv::Dns;
-use pvehatch_pve::storage::{Content, Storage, StorageConfig, Volume};
+use pvehatch_pve::storage::{Content, Storage, StorageConfig};
 use pvehatch_pve::version::{self, Version};
 use pvehatch_pve::{GuestKind, NodeName, StorageId, Vmid, VolumeId};
 
@@ -124,20 +124,18 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// What is on a seed disk. `has_snapshots` matters because a rollback deletes the disk.
-    pub fn disk(&self, volume: &str, has_snapshots: bool) -> SeedDisk {
-        let unreadable = |why: &dyn std::fmt::Display| {
-            SeedDisk::Unreadable(format!("its seed disk {volume} cannot be read: {why}"))
-        };
+    /// What is on a seed disk, or `None` if it has no device or file that this process could open.
+    /// `has_snapshots` matters because a rollback deletes the disk.
+    pub fn disk(&self, volume: &str, has_snapshots: bool) -> Option<SeedDisk> {
         let path = match self.disk_path(volume) {
-            Ok(path) => path,
-            Err(why) => return unreadable(&why),
+            Ok(path) => path?,
+            Err(why) => return Some(unreadable(volume, &why)),
         };
-        match read_seed(&self.host.path(&path)) {
+        Some(match read_seed(&self.host.path(&path)) {
             Ok(Some(seed)) => SeedDisk::Seed(seed.into()),
             Ok(None) => SeedDisk::Blank,
-            Err(error) if error.kind() != ErrorKind::NotFound => unreadable(&error),
-            Err(_) if path.starts_with("/dev") => unreadable(&"the volume is not active"),
+            Err(error) if error.kind() != ErrorKind::NotFound => unreadable(volume, &error),
+            Err(_) if path.starts_with("/dev") => return None,
             // The first start makes it, if the storage's folder is really there.
             Err(_)
                 if !has_snapshots
@@ -148,32 +146,26 @@ impl<'a> Reader<'a> {
             {
                 SeedDisk::Blank
             }
-            Err(_) => unreadable(&"it does not exist"),
-        }
+            Err(_) => unreadable(volume, &"it does not exist"),
+        })
     }
 
     /// When a seed disk that is a file was last written.
     pub fn disk_written(&self, volume: &str) -> Option<SystemTime> {
-        let status = fs::metadata(self.host.path(self.disk_path(volume).ok()?)).ok()?;
+        let status = fs::metadata(self.host.path(self.disk_path(volume).ok()??)).ok()?;
         status.modified().ok().filter(|_| status.is_file())
     }
 
-    fn disk_path(&self, volume: &str) -> Result<PathBuf, String> {
+    /// `None` where only the storage's plugin can reach the volume.
+    pub(super) fn disk_path(&self, volume: &str) -> Result<Option<PathBuf>, String> {
         let id: VolumeId = volume.parse().map_err(|_| "its name is not understood")?;
         let storage = self
             .storages
             .get(&id.storage())
             .ok_or("its storage does not exist")?;
         self.reach(storage)?;
-        match self.storages.volume(&id) {
-            Ok(Volume {
-                path: Some(path), ..
-            }) => Ok(path),
-            _ => Err(format!(
-                "only QEMU can open volumes on {} storage",
-                storage.kind
-            )),
-        }
+        let volume = self.storages.volume(&id);
+        Ok(volume.map_err(|_| "its name is not understood")?.path)
     }
 
     /// Fails if the storage is not mounted, or its server does not answer.
@@ -200,6 +192,10 @@ impl<'a> Reader<'a> {
             .or_insert_with(probe)
             .clone()
     }
+}
+
+pub(super) fn unreadable(volume: &str, why: &dyn std::fmt::Display) -> SeedDisk {
+    SeedDisk::Unreadable(format!("its seed disk {volume} cannot be read: {why}"))
 }
 
 impl Host {

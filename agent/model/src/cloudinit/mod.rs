@@ -4,6 +4,6 @@ mod hold;
 mod record;
 mod summary;
 
-pub use hold::Hold;
+pub use hold::{Hold, HoldRecord, HoldUpkeep};
 pub use record::{Basis, BootRecord, Inputs, Machine};
 pub use summary::{SeedDisk, Summary, Unrenderable};

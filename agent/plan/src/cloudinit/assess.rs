@@ -194,7 +194,12 @@ fn compare(
         *found = causes(vm, booted, next, starting);
         (
             Verdict::WillChurn,
-            "its next start gives it a new instance id",
+            match vm.hibernated {
+                true => {
+                    "a resume rewrites its seed, and its next boot then gives it a new instance id"
+                }
+                false => "its next start gives it a new instance id",
+            },
         )
     } else if vm.running && rewritten {
         found.push(Cause::SeedRewritten);

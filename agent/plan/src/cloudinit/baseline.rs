@@ -24,12 +24,26 @@ pub(super) struct Booted<'a> {
     pub inputs: Option<&'a Inputs>,
 }
 
+impl CloudInitVm {
+    /// Whether nothing but its seed disk can tell what it booted with.
+    pub fn needs_seed_disk(&self) -> bool {
+        let disk = SeedDisk::Unreadable(String::new());
+        matches!(
+            baseline(&Self {
+                disk,
+                ..self.clone()
+            }),
+            Baseline::Unknown(_)
+        )
+    }
+}
+
 pub(super) fn baseline(vm: &CloudInitVm) -> Baseline<'_> {
     if vm.next.is_template() {
         return Baseline::NeverBooted("it is a template");
     }
     // A backup of a stopped VM runs QEMU, but never lets the guest run.
-    let guest_runs = vm.running && vm.lock.as_deref() != Some("backup");
+    let guest_runs = vm.hibernated || vm.running && vm.lock.as_deref() != Some("backup");
     if let Some(record) = vm.own_record() {
         let rewound = record.machine.generation != vm.machine.generation;
         let booted = |seed, certainty, time, inputs| {

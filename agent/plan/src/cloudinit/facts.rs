@@ -124,8 +124,11 @@ pub struct CloudInitVm {
     pub node: NodeName,
     /// Its settings in force.
     pub main: Settings,
-    /// Its settings with the pending changes applied.
+    /// Its settings at its next start: with the pending changes applied, unless that is a resume.
     pub next: Settings,
+    pub hibernated: bool,
+    /// Its settings at the start after a resume, if they differ from `next`.
+    pub after_resume: Option<Settings>,
     /// The keys that Proxmox has noted as changed since it wrote the seed.
     pub edited: Vec<String>,
     pub machine: Machine,
@@ -140,9 +143,12 @@ impl CloudInitVm {
     /// A stopped VM with no record and a blank seed disk.
     pub fn new(vmid: Vmid, node: &NodeName, config: &GuestConfig) -> Self {
         let main = Settings::new(vmid, config.main().iter());
-        let next = match config.pending().is_empty() {
-            true => main.clone(),
-            false => Settings::new(vmid, config.effective().iter()),
+        let pending =
+            (!config.pending().is_empty()).then(|| Settings::new(vmid, config.effective().iter()));
+        let hibernated = config.is_hibernated();
+        let (next, after_resume) = match hibernated {
+            true => (main.clone(), pending.filter(|it| *it != main)),
+            false => (pending.unwrap_or_else(|| main.clone()), None),
         };
         let noted = config
             .special("cloudinit")
@@ -157,6 +163,8 @@ impl CloudInitVm {
             node: node.clone(),
             main,
             next,
+            hibernated,
+            after_resume,
             edited: edited.collect(),
             machine: Machine::of(config.main()),
             lock: config.main().get("lock").map(Into::into),
@@ -172,6 +180,7 @@ impl CloudInitVm {
         self.main
             .snippets()
             .chain(self.next.snippets())
+            .chain(self.after_resume.iter().flat_map(Settings::snippets))
             .map(|(_, volume)| volume)
     }
 

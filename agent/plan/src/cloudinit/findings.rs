@@ -5,7 +5,7 @@ use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::Warning;
 use pvehatch_pve::cloudinit::{Format, Generator, Part, digest};
 use pvehatch_pve::resolv::Dns;
-use pvehatch_pve::{NodeName, Vmid};
+use pvehatch_pve::{NodeName, StorageId, Vmid};
 
 use super::assess::Next;
 use super::baseline::{Baseline, Booted};
@@ -42,6 +42,17 @@ pub(super) fn of(
         }
         Err(Unrenderable::Unknown(_)) => return findings,
     };
+    if let Some(later) = &vm.after_resume
+        && starting
+            .id(later)
+            .is_ok_and(|id| id != next.seed.instance_id)
+    {
+        let keys = vm.next.differing_keys(later).join(", ");
+        let message = format!(
+            "it resumes without its pending {keys}, which will give it a new instance id at the start after that"
+        );
+        findings.push(WarningCode::Hibernated.warning(message));
+    }
     if let Some(why) = &next.randomness {
         let hint = "give each NIC a MAC address, and a Windows guest a name server";
         findings.push(
@@ -160,5 +171,29 @@ pub fn unshared_snippet(volume: &str, nodes: &[NodeName]) -> Warning {
     let message = format!("{} cannot reach its snippet {volume}", nodes.join(", "));
     WarningCode::SnippetNotShared.warning(message)
         .hint("a start there fails unless that node has a copy; `pvehatch cloudinit check --on NODE` tells")
-        .hint("to cover every node, keep the snippet on shared storage")
+        .hint("to cover every node, keep the snippet on shared storage, or store it with `all_nodes`")
+}
+
+/// For a hold of which some nodes get no copy, as they lack its storage or an agent.
+pub fn uncopied_hold(
+    storage: &StorageId,
+    without_storage: &[&str],
+    without_agent: &[&str],
+) -> Option<Warning> {
+    let nodes = [without_storage, without_agent].concat().join(", ");
+    let message = format!("it cannot start on {nodes}, which will get no copy of its hold");
+    let mut warning = WarningCode::SnippetNotShared.warning(message);
+    if !without_storage.is_empty() {
+        let nodes = without_storage.join(", ");
+        warning = warning.hint(format!(
+            "{storage} is not available on {nodes}; let a storage that every node has hold snippets, and pin the VM again"
+        ));
+    }
+    if !without_agent.is_empty() {
+        warning = warning.hint(format!(
+            "install pvehatch-agent on {}",
+            without_agent.join(", ")
+        ));
+    }
+    (!nodes.is_empty()).then_some(warning)
 }

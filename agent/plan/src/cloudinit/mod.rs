@@ -7,6 +7,7 @@ mod diff;
 mod facts;
 mod findings;
 mod foresee;
+mod holds;
 mod mask;
 mod pin;
 #[cfg(test)]
@@ -15,6 +16,7 @@ mod tests;
 pub use assess::{Assessment, assess};
 pub use causes::Cause;
 pub use facts::{CloudInitVm, Snippets, StartingNode};
-pub use findings::{shared_id, unshared_snippet};
+pub use findings::{shared_id, uncopied_hold, unshared_snippet};
 pub use foresee::foresee;
+pub use holds::{HoldState, LocalCopy, upkeep};
 pub use pin::{Pin, WantedDns, pin, release, terraform_dns};

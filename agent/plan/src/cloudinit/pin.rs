@@ -103,6 +103,12 @@ pub fn pin(
     let mut warnings = Vec::new();
     let mut write = None;
     let own_hold = Hold::of(&after).is_some();
+    let is_elsewhere = |hold: &str| {
+        storage
+            .as_ref()
+            .is_ok_and(|id| !hold.starts_with(&format!("{id}:")))
+    };
+    let moves = Hold::of(&after).is_some_and(is_elsewhere);
     // A hold that has gone missing is made anew.
     let unheld_id = match id_of(starting, &after) {
         Err(_) if own_hold && keep.is_some() => None,
@@ -114,7 +120,7 @@ pub fn pin(
             )
             .hint("give --nameserver and --search, or pin it again after its first boot"),
         ),
-        Some(keep) if unheld_id.as_ref() != Some(keep) || starting.exposes(&after) => {
+        Some(keep) if moves || unheld_id.as_ref() != Some(keep) || starting.exposes(&after) => {
             let Some(id) = keep
                 .as_ref()
                 .filter(|_| after.format() != Format::OpenNebula)

@@ -17,6 +17,12 @@ impl VmDraft<'_> {
     /// that is still pending tells of a `qm set` that was cut short, so it is given again.
     pub fn reissue_pending(&mut self) {
         let Some(config) = self.config else { return };
+        if config.is_hibernated() {
+            if !self.pending_keys().is_empty() {
+                self.warn_at(&[], crate::restart::resumes_without(self.vmid));
+            }
+            return;
+        }
         for key in self.pending_keys() {
             // Proxmox frees a cloud-init volume whose slot is set again.
             let is_seed = |value| Drive::parse(&key, value).medium() == Medium::CloudInit;

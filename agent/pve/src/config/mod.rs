@@ -116,6 +116,19 @@ impl GuestConfig {
         section
     }
 
+    /// Whether a VM's next start resumes it from saved memory.
+    pub fn is_hibernated(&self) -> bool {
+        self.main.get("lock") == Some("suspended") || self.main.get("vmstate").is_some()
+    }
+
+    /// [`effective`](Self::effective), unless the next start is a resume, which applies nothing.
+    pub fn at_next_start(&self) -> Section {
+        match self.is_hibernated() {
+            true => self.main.clone(),
+            false => self.effective(),
+        }
+    }
+
     /// A VM's `name` or a container's `hostname`.
     pub fn name(&self) -> Option<&str> {
         self.main.get(match self.kind {

@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use pvehatch_host::Host;
 use pvehatch_model::cloudinit::BootRecord;
 use pvehatch_model::error::Result;
 use pvehatch_plan::cloudinit::assess;
@@ -14,8 +13,8 @@ use super::pin::{PINS_AT_ONCE, PinOptions, pin_one};
 use crate::engine::{Call, in_parallel};
 
 /// This node's endangered VMs, those that start with the node first.
-pub fn endangered(host: &Host) -> Result<Vec<Vmid>> {
-    let scan = VmScan::new(host)?;
+pub(super) fn endangered(scan: &VmScan) -> Result<Vec<Vmid>> {
+    let host = scan.reader.host();
     let starts = host.last_starts();
     let mut found = scan.each(host.local_vms()?, |vm| {
         vm.next.drive()?;
@@ -25,7 +24,7 @@ pub fn endangered(host: &Host) -> Result<Vec<Vmid>> {
                 .get(&vm.vmid())
                 .is_some_and(|began| record.accounted < *began)
         };
-        if vm.own_record().is_some_and(missed) {
+        if vm.own_record().is_some_and(missed) || vm.hibernated {
             return None;
         }
         assess(&vm, &scan.node_for(&vm))

@@ -7,17 +7,19 @@ use pvehatch_host::Host;
 use pvehatch_host::cloudinit::Reader;
 use pvehatch_model::cloudinit::{Hold, Unrenderable};
 use pvehatch_model::error::{Error, Reason, Result};
-use pvehatch_plan::cloudinit::{CloudInitVm, assess, shared_id, unshared_snippet};
+use pvehatch_plan::cloudinit::{CloudInitVm, assess, shared_id, uncopied_hold, unshared_snippet};
 use pvehatch_policy::Need;
 use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::{CheckCloudInitResponse, CloudInitHost, CloudInitStatus};
 use pvehatch_pve::cloudinit::{Part, Settings, digest};
+use pvehatch_pve::cluster::Members;
 use pvehatch_pve::resolv::Dns;
 use pvehatch_pve::version::Version;
 use pvehatch_pve::{GuestKind, NodeName, Vmid};
 
-use super::VmScan;
+use super::{Deviceless, VmScan};
 use crate::engine::Call;
+use crate::trust::nodes::has_agent;
 
 /// What to suppose instead of this node's present state.
 #[derive(Default)]
@@ -66,7 +68,7 @@ pub fn check(call: &Call, vmids: &[Vmid], what_if: &WhatIf) -> Result<CheckCloud
     let mut visible = host.local_vms()?;
     visible.retain(|vmid| call.caller.allows(Need::Guest(*vmid)));
     let asked = chosen(call, vmids, &visible)?;
-    let scan = VmScan::new(host)?;
+    let scan = VmScan::with(host, Deviceless::Read)?;
     let judged = judge(&scan, asked.clone(), what_if)?;
 
     let mut users: BTreeMap<String, Vec<Vmid>> = BTreeMap::new();
@@ -162,7 +164,7 @@ fn id_source(settings: &Settings) -> Option<&str> {
 
 fn judge(scan: &VmScan, vmids: Vec<Vmid>, what_if: &WhatIf) -> Result<Vec<Judged>> {
     let reader = &scan.reader;
-    let nodes: Vec<NodeName> = reader.host().members()?.nodes.into_keys().collect();
+    let nodes = other_nodes(reader.host())?;
     let on = what_if.on.as_ref().filter(|on| on.node != *reader.node);
     scan.each(vmids, |vm| {
         vm.next.drive()?;
@@ -204,18 +206,37 @@ fn judge(scan: &VmScan, vmids: Vec<Vmid>, what_if: &WhatIf) -> Result<Vec<Judged
     })
 }
 
-/// A warning if some of `nodes` do not see the file that this node sees.
+/// The cluster's other nodes, each with whether it has an agent.
+pub(super) fn other_nodes(host: &Host) -> Result<BTreeMap<NodeName, bool>> {
+    let Members { local, nodes, .. } = host.members()?;
+    let others = nodes.into_keys().filter(|node| *node != local);
+    Ok(others
+        .map(|node| (node.clone(), has_agent(host, &node)))
+        .collect())
+}
+
+/// A warning if some of the `others` do not have the file that this node has.
 pub(super) fn out_of_reach(
     reader: &Reader,
-    nodes: &[NodeName],
+    others: &BTreeMap<NodeName, bool>,
     volume: &str,
 ) -> Option<pvehatch_proto::v1::Warning> {
     let storage = reader
         .storages
         .get(&volume.split_once(':')?.0.parse().ok()?)?;
-    let cut_off =
-        |node: &&NodeName| *node != reader.node && !(storage.shared && storage.is_on(node));
-    let nodes: Vec<NodeName> = nodes.iter().filter(cut_off).cloned().collect();
+    if Hold::owner(volume).is_some() {
+        let (mut without_storage, mut without_agent) = (Vec::new(), Vec::new());
+        for (node, has_agent) in others {
+            if !storage.is_on(node) {
+                without_storage.push(node.as_str());
+            } else if !has_agent && !storage.shared {
+                without_agent.push(node.as_str());
+            }
+        }
+        return uncopied_hold(&storage.id, &without_storage, &without_agent);
+    }
+    let cut_off = |node: &&NodeName| !(storage.shared && storage.is_on(node));
+    let nodes: Vec<NodeName> = others.keys().filter(cut_off).cloned().collect();
     (!nodes.is_empty()).then(|| unshared_snippet(volume, &nodes))
 }
 

@@ -60,7 +60,7 @@ pub fn snippet_warnings(host: &Host, volume: &VolumeId, new_content: &[u8]) -> V
             let Some(config) = host.listed_config(&guest.node, guest.kind, vmid)? else {
                 continue;
             };
-            let settings = Settings::new(vmid, config.effective().iter());
+            let settings = Settings::new(vmid, config.at_next_start().iter());
             if settings.snippets().any(|(_, used)| used == volume.as_str()) {
                 let mut vm = scan.facts(vmid, &config)?;
                 if guest.node != vm.node {

@@ -1,5 +1,7 @@
 //! `cloudinit pin` and `cloudinit release`.
 
+use std::collections::BTreeMap;
+
 use pvehatch_host::cloudinit::Reader;
 use pvehatch_model::cloudinit::Hold;
 use pvehatch_model::error::{Error, Reason, Result};
@@ -11,10 +13,10 @@ use pvehatch_proto::v1::{Change, CloudInitPin, Report};
 use pvehatch_pve::cloudinit::Part;
 use pvehatch_pve::resolv::Dns;
 use pvehatch_pve::storage::{Content, Storage};
-use pvehatch_pve::{GuestKind, StorageId, Vmid, VolumeId};
+use pvehatch_pve::{GuestKind, NodeName, StorageId, Vmid, VolumeId};
 
-use super::VmScan;
-use super::check::{chosen, out_of_reach};
+use super::check::{chosen, other_nodes, out_of_reach};
+use super::{Deviceless, VmScan};
 use crate::engine::driver::{self, Job, Subject};
 use crate::engine::{Call, in_parallel};
 
@@ -59,13 +61,13 @@ pub(super) fn pin_one(
 ) -> CloudInitPin {
     let mut result = CloudInitPin::default();
     let decide = |call: &Call, scan: &VmScan, vm: &CloudInitVm| {
-        let starting = &scan.node_for(vm);
+        let (starting, others) = (&scan.node_for(vm), other_nodes(call.host())?);
         let mut pin = match applies(vm, starting) {
             true => plan::pin(
                 vm,
                 starting,
                 &options.dns,
-                hold_storage(call, &scan.reader, vm, options.storage.as_ref()),
+                hold_storage(call, &scan.reader, vm, options.storage.as_ref(), &others),
             )?,
             false => Pin {
                 after: vm.next.clone(),
@@ -74,11 +76,9 @@ pub(super) fn pin_one(
                 warnings: Vec::new(),
             },
         };
-        if let Some(hold) = &pin.write {
-            let nodes: Vec<_> = call.host().members()?.nodes.into_keys().collect();
-            pin.warnings
-                .extend(out_of_reach(&scan.reader, &nodes, hold.volume.as_str()));
-        }
+        let hold = Hold::of(&pin.after).filter(|_| pin.write.is_some());
+        pin.warnings
+            .extend(hold.and_then(|it| out_of_reach(&scan.reader, &others, it)));
         let own = pin.after.dns(&Dns::default());
         result = CloudInitPin {
             report: None,
@@ -130,7 +130,7 @@ impl<F: FnMut(&Call, &VmScan, &CloudInitVm) -> Result<Pin>> Job for PinJob<F> {
 
     fn plan(&mut self, call: &Call, facts: &mut Facts) -> Result<Plan> {
         let guest = call.guest_of_kind(GuestKind::Vm, self.vmid)?;
-        let scan = VmScan::new(call.host())?;
+        let scan = VmScan::with(call.host(), Deviceless::Read)?;
         let vm = scan.facts(self.vmid, &guest.config)?;
         if vm.next.drive().is_none() {
             return Err(Error::new(
@@ -161,6 +161,7 @@ fn steps(call: &Call, reader: &Reader, guest: &Guest, vm: &CloudInitVm, pin: Pin
     }
     let keys = vm.next.differing_keys(&pin.after);
     if !keys.is_empty() {
+        guest.require_awake()?;
         guest.require_unlocked()?;
         let mut changes = Changes::new();
         for key in keys {
@@ -197,6 +198,7 @@ fn hold_storage(
     reader: &Reader,
     vm: &CloudInitVm,
     asked: Option<&StorageId>,
+    others: &BTreeMap<NodeName, bool>,
 ) -> Result<StorageId> {
     let (storages, node) = (&reader.storages, reader.node);
     let used = |storage: &Storage, part| {
@@ -206,15 +208,19 @@ fn hold_storage(
             .and_then(|volume| volume.split_once(':'));
         volume.is_some_and(|(id, _)| id == storage.id.as_str())
     };
+    let lacking = |storage: &Storage| others.keys().filter(|it| !storage.is_on(it)).count();
+    // A hold moves only to reach more nodes, and not because the caller's grant lacks its storage.
+    let stays = |storage: &Storage| Hold::of(&vm.next).is_some() && used(storage, Part::Meta);
     // One that is not granted comes last, and policy's refusal then says how to allow it.
     let best = || {
         storages
             .usable_for(Content::Snippets, node)
             .min_by_key(|storage| {
-                let granted = call.caller.allows(Need::Storage(&storage.id));
+                let granted = stays(storage) || call.caller.allows(Need::Storage(&storage.id));
                 let in_use = Part::ALL.into_iter().any(|part| used(storage, part));
                 (
                     !granted,
+                    lacking(storage),
                     reader.reach(storage).is_err(),
                     !used(storage, Part::Meta),
                     !storage.shared,

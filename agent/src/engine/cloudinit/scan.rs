@@ -1,13 +1,15 @@
 //! Gathers the facts on VMs, always from the files themselves.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use pvehatch_host::Host;
-use pvehatch_host::cloudinit::Reader;
+use pvehatch_host::cloudinit::{Reader, SeedEpoch};
 use pvehatch_model::cloudinit::SeedDisk;
 use pvehatch_model::error::{Reason, Result};
 use pvehatch_plan::cloudinit::{CloudInitVm, StartingNode};
+use pvehatch_pve::cluster::VmList;
 use pvehatch_pve::config::GuestConfig;
 use pvehatch_pve::{GuestKind, Vmid};
 
@@ -19,15 +21,34 @@ const MOST_THREADS: usize = 4;
 /// More than ever lies between a VM's scope and its pid file.
 const LAUNCH_TIME: SignedDuration = SignedDuration::from_secs(60);
 
+/// What to do about a seed disk that has no device, where no boot record makes up for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Deviceless {
+    Skip,
+    /// Take what an earlier scan has read.
+    Recall,
+    /// Or else start a process.
+    Read,
+}
+
 /// One pass over some of this node's VMs.
 pub struct VmScan<'a> {
     pub reader: Reader<'a>,
+    deviceless: Deviceless,
+    history: OnceLock<(VmList, BTreeMap<Vmid, Timestamp>)>,
 }
 
 impl<'a> VmScan<'a> {
+    /// A scan that starts no process.
     pub fn new(host: &'a Host) -> Result<Self> {
+        Self::with(host, Deviceless::Recall)
+    }
+
+    pub fn with(host: &'a Host, deviceless: Deviceless) -> Result<Self> {
         Ok(Self {
             reader: Reader::new(host)?,
+            deviceless,
+            history: OnceLock::new(),
         })
     }
 
@@ -59,6 +80,7 @@ impl<'a> VmScan<'a> {
     ) -> Result<Vec<R>> {
         let (host, node) = (self.reader.host(), self.reader.node);
         let (recorded, threads) = match vmids.len() < MANY {
+            true if self.deviceless == Deviceless::Read => (None, MOST_THREADS),
             true => (None, 1),
             false => {
                 let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -86,15 +108,17 @@ impl<'a> VmScan<'a> {
             return Ok(vm);
         }
         vm.running = host.is_running(GuestKind::Vm, vmid)?;
-        if let Some(drive) = vm.main.drive() {
-            vm.disk = self.reader.disk(drive, config.snapshots().next().is_some());
-        }
+        let has_snapshots = config.snapshots().next().is_some();
+        let mut disk = match vm.main.drive() {
+            Some(drive) => self.reader.disk(drive, has_snapshots),
+            None => Some(SeedDisk::Blank),
+        };
         if recorded.is_none_or(|recorded| recorded.contains(&vmid)) {
             match host.boot_record(vmid) {
                 Ok(record) => vm.record = record,
                 // The record may have known better than the disk does.
                 Err(error) if error.reason() == Reason::DamagedFile => {
-                    vm.disk = SeedDisk::Unreadable(error.message().to_owned());
+                    disk = Some(SeedDisk::Unreadable(error.message().to_owned()));
                 }
                 Err(error) => return Err(error),
             }
@@ -106,6 +130,33 @@ impl<'a> VmScan<'a> {
                 launched.is_some_and(|time| time.duration_since(record.accounted) > LAUNCH_TIME)
             });
         }
+        vm.disk = disk
+            .or_else(|| self.without_device(&vm))
+            .unwrap_or_else(|| {
+                SeedDisk::Unreadable(
+                    "its seed disk has no device, and has not been read through Proxmox".into(),
+                )
+            });
         Ok(vm)
+    }
+
+    fn without_device(&self, vm: &CloudInitVm) -> Option<SeedDisk> {
+        if self.deviceless == Deviceless::Skip || !vm.needs_seed_disk() {
+            return None;
+        }
+        let (host, vmid) = (self.reader.host(), vm.vmid());
+        let (list, starts) = self
+            .history
+            .get_or_init(|| (host.vmlist().unwrap_or_default(), host.last_starts()));
+        let epoch = SeedEpoch {
+            config_version: list.guests.get(&vmid).map(|it| it.version),
+            last_start: starts.get(&vmid).copied(),
+            launched: host.launch_time(vmid),
+        };
+        // A task that holds the lock may be moving the volumes, or deactivating them.
+        match self.deviceless == Deviceless::Read && (vm.lock.is_none() || vm.hibernated) {
+            true => Some(self.reader.export_seed(vmid, vm.main.drive()?, epoch)),
+            false => self.reader.exported_seed(vmid, epoch),
+        }
     }
 }

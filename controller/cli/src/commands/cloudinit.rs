@@ -26,7 +26,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Tell which VMs will get a new instance id at their next start, and why; exits 2 if any will
+    /// Tell which VMs will get a new instance id at their next start, and why; exits 2 if any will, or if a pinned one cannot start
     Check(Check),
     /// Make VMs independent of the node's DNS settings, keeping their instance ids
     Pin(Pin),
@@ -78,7 +78,7 @@ struct Pin {
     /// A search domain to set; repeat it for more [default: the one that the VM booted with]
     #[arg(long, value_name = "DOMAIN")]
     search: Vec<String>,
-    /// Where to store the snippet that holds an id [default: shared storage, if there is any]
+    /// Where to store the snippet that holds an id [default: one that every node has, a shared one first]
     #[arg(long)]
     storage: Option<String>,
     /// Show what would change, and change nothing
@@ -164,7 +164,9 @@ impl Check {
             .iter()
             .any(|finding| finding.is(WarningCode::StartWillFail));
         let doubtful = fails || !matches!(vm.verdict(), Verdict::Stable | Verdict::NeverBooted);
-        vm.verdict() == Verdict::WillChurn || self.strict && doubtful
+        // A pin promises that the VM starts.
+        let is_broken_pin = fails && vm.hold.is_some();
+        vm.verdict() == Verdict::WillChurn || is_broken_pin || self.strict && doubtful
     }
 
     fn text(&self, vms: &[CloudInitStatus], without: &[u32], complete: bool) -> String {

@@ -35,6 +35,10 @@ pub fn read_seed(path: &Path) -> io::Result<Option<Summary>> {
     if !kind.is_file() && !kind.is_block_device() {
         return Err(io::Error::other("it is neither a file nor a block device"));
     }
+    read_seed_in(file)
+}
+
+pub fn read_seed_in(file: File) -> io::Result<Option<Summary>> {
     let qcow2 = Qcow2::detect(&file)?;
     let mut image = Image {
         file,
