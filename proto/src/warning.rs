@@ -33,6 +33,7 @@ codes! {
     BootDiskDetached "boot_disk_detached" "A disk in the boot order is detached."
     BridgeUnknown "bridge_unknown" "This node has no bridge of that name. Another node may."
     ChangeHeldBack "change_held_back" "A fixed instance id keeps a change from reaching the guest."
+    CloneUnfinished "clone_unfinished" "A clone for another node has its other settings checked and applied there, once it exists."
     CloudConfigInvalid "cloud_config_invalid" "cloud-init will ignore a cloud-config snippet."
     DefaultNodeUnreachable "default_node_unreachable" "The usual node does not answer, so another takes the call."
     DeviceMissing "device_missing" "A device that a container has, or a set names, is not on the node now."

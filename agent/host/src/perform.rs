@@ -54,10 +54,12 @@ impl Host {
                 full,
                 storage,
                 pool,
+                target,
             } => {
                 let command = qm("clone").args([source, vmid]).option("name", name);
                 let command = command.option("full", u8::from(*full)).copies_a_disk();
                 let command = command.optional("storage", storage.as_ref().filter(|_| *full));
+                let command = command.optional("target", target.as_ref());
                 self.run(&command.optional("pool", pool.as_ref())).map(drop)
             }
             Step::Grow {

@@ -41,6 +41,8 @@ pub enum Step {
         full: bool,
         storage: Option<StorageId>,
         pool: Option<String>,
+        /// Another node, which the clone is handed to.
+        target: Option<pvehatch_pve::NodeName>,
     },
     Grow {
         vmid: Vmid,

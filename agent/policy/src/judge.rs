@@ -124,6 +124,7 @@ impl<'a> Judge<'a> {
                 full,
                 storage,
                 pool,
+                target: _,
             } => {
                 self.new_vm(*vmid, pool.as_deref())?;
                 let verdict =

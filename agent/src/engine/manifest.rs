@@ -14,7 +14,7 @@ use pvehatch_pve::{GuestKind, Vmid};
 
 use super::container::ContainerJob;
 use super::snippet::SnippetJob;
-use super::vm::VmJob;
+use super::vm::{CloneAcross, VmJob};
 use super::{Call, container, driver, image, in_parallel, snippet, vm};
 
 /// How many guests of one manifest are changed at once.
@@ -205,7 +205,10 @@ fn plan_all<'a>(call: &Call, manifest: &'a Manifest) -> Result<ManifestPlan<'a>>
                     ContainerJob::new(vmid, spec, manifest, &staged).preview(call)
                 }
                 GuestPart::Vm(vmid, spec) => {
-                    VmJob::new(vmid, spec, manifest, &staged).preview(call)
+                    match CloneAcross::of(call, vmid, spec, manifest, &staged) {
+                        Some(mut job) => driver::preview(call, &mut job),
+                        None => VmJob::new(vmid, spec, manifest, &staged).preview(call),
+                    }
                 }
             };
             let result = result.map_err(|error| error.about(guest.vmid()));
@@ -235,7 +238,10 @@ fn apply_guest(
                 Reason::PreconditionFailed,
                 format!("VM {vmid} was left alone, because its source, VM {source}, failed"),
             )),
-            None => driver::run(call, &mut VmJob::new(vmid, spec, manifest, staged)),
+            None => match CloneAcross::of(call, vmid, spec, manifest, staged) {
+                Some(mut job) => driver::run(call, &mut job),
+                None => driver::run(call, &mut VmJob::new(vmid, spec, manifest, staged)),
+            },
         },
     }
 }

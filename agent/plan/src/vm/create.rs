@@ -296,6 +296,7 @@ pub fn steps(draft: &VmDraft<'_>, wanted: &VmSpec, facts: &VmFacts<'_>) -> Vec<S
             full,
             storage: create.storage.clone().filter(|_| full),
             pool,
+            target: None,
         });
     }
     steps.extend(draft.set_config());

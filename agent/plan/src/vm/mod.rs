@@ -1,5 +1,6 @@
 //! Plans a VM: the wanted settings and the present config in, `qm`'s steps and a report out.
 
+pub mod across;
 mod create;
 mod disks;
 mod draft;

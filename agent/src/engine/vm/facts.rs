@@ -213,7 +213,7 @@ impl WantedVm<'_> {
         let action = format_args!("clone guest {source}");
         self.call.caller.require(Need::Guest(source), action)?;
         let Some((manifest, spec)) = ahead.and_then(|m| Some((m, m.vms.get(&source)?))) else {
-            let guest = self.call.guest_of_kind(GuestKind::Vm, source)?;
+            let guest = self.source_guest(source)?;
             guest.require_unlocked()?;
             let settings = guest.config.main().clone();
             known.guest.insert(source, Ok(Some(guest)));

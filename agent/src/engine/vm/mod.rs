@@ -1,5 +1,6 @@
 //! A manifest's VMs.
 
+mod across;
 mod facts;
 mod targets;
 mod template;
@@ -15,6 +16,7 @@ use pvehatch_pve::config::Section;
 use pvehatch_pve::storage::Content;
 use pvehatch_pve::{GuestKind, Vmid};
 
+pub(super) use self::across::CloneAcross;
 use self::facts::WantedVm;
 use super::driver::{self, Job, Subject};
 use super::{Call, cloudinit, restart};

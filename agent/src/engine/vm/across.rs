@@ -1,0 +1,116 @@
+//! Clones a VM of this node for another node, whose agent then gives it its settings.
+
+use pvehatch_host::Host;
+use pvehatch_model::error::{At, Result};
+use pvehatch_model::{Facts, Guest};
+use pvehatch_plan::vm::{VmSpec, across};
+use pvehatch_plan::{Manifest, Plan, Staged, guest_report};
+use pvehatch_pve::config::Section;
+use pvehatch_pve::{GuestKind, NodeName, Vmid};
+
+use super::facts::WantedVm;
+use super::targets;
+use crate::engine::Call;
+use crate::engine::driver::{Job, Subject};
+
+pub struct CloneAcross<'a> {
+    vmid: Vmid,
+    source: Vmid,
+    target: &'a NodeName,
+    spec: &'a VmSpec,
+    manifest: &'a Manifest,
+    staged: &'a Staged,
+    /// Of the last plan.
+    inherited: Section,
+}
+
+impl<'a> CloneAcross<'a> {
+    /// `None` unless the VM is a clone that is yet to be made, on another node.
+    pub fn of(
+        call: &Call,
+        vmid: Vmid,
+        spec: &'a VmSpec,
+        manifest: &'a Manifest,
+        staged: &'a Staged,
+    ) -> Option<Self> {
+        let (source, host) = (spec.clone_source()?, call.host());
+        let target = spec.create.as_ref()?.node.as_ref()?;
+        let applies = host.node() != Ok(target) && matches!(host.find_guest(vmid), Ok(None));
+        applies.then(|| Self {
+            vmid,
+            source,
+            target,
+            spec,
+            manifest,
+            staged,
+            inherited: Section::default(),
+        })
+    }
+
+    fn wanted<'c>(&'c self, call: &'c Call) -> WantedVm<'c> {
+        WantedVm {
+            call,
+            vmid: self.vmid,
+            spec: self.spec,
+            staged: self.staged,
+        }
+    }
+}
+
+impl Job for CloneAcross<'_> {
+    fn subject(&self) -> Subject<'_> {
+        Subject::Guest(self.vmid)
+    }
+
+    fn activity(&self) -> Option<String> {
+        Some(format!("cloning VM {} for {}", self.vmid, self.target))
+    }
+
+    fn plan(&mut self, call: &Call, facts: &mut Facts) -> Result<Plan> {
+        call.caller.require_guest(self.vmid)?;
+        let config = Host::config_path(self.target, GuestKind::Vm, self.vmid);
+        if call.host().read(config)?.is_some() {
+            return Ok(Plan::new(
+                guest_report(GuestKind::Vm, self.vmid, None),
+                Vec::new(),
+            ));
+        }
+        let ahead = Some(self.manifest).filter(|_| !call.caller.is_changing());
+        let mut planned = self.wanted(call).plan(None, ahead, facts)?;
+        across::hand_over(&mut planned.plan, self.target);
+        self.inherited = planned.inherited;
+        Ok(planned.plan)
+    }
+
+    fn review(&mut self, call: &Call, facts: &Facts, plan: &mut Plan) -> Result<()> {
+        let stored = facts.guest(&self.source).ok().and_then(Option::as_ref);
+        let source = facts
+            .supposed
+            .get(&self.source)
+            .or(stored.map(|it| it.config.main()));
+        let Some(source) = source.filter(|_| !plan.steps.is_empty()) else {
+            return Ok(());
+        };
+        let (members, storages) = (call.host().members()?, call.host().storages()?);
+        across::require_possible(source, &self.inherited, self.target, &members, &storages)
+            .at("node")
+            .at("create")?;
+        targets::check(&self.wanted(call), plan, &self.inherited).map(drop)
+    }
+}
+
+impl WantedVm<'_> {
+    /// The VM to clone. The node that is to get the clone can plan it, but not make it.
+    pub(super) fn source_guest(&self, vmid: Vmid) -> Result<Guest> {
+        let host = self.call.host();
+        let node = self.spec.create.as_ref().and_then(|it| it.node.as_ref());
+        if node == Some(host.node()?)
+            && !self.call.caller.is_changing()
+            && let Some(listed) = host.vmlist()?.guests.get(&vmid)
+            && let Some(config) = host.listed_config(&listed.node, GuestKind::Vm, vmid)?
+        {
+            return Ok(Guest { vmid, config });
+        }
+        self.call.guest_of_kind(GuestKind::Vm, vmid)
+    }
+}
