@@ -1,12 +1,14 @@
 //! Plans and applies a manifest, on as many nodes as it concerns.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use futures_util::future::join_all;
 use pvehatch_proto::v1::apply_response::Update;
 use pvehatch_proto::v1::manifest_service_client::ManifestServiceClient;
-use pvehatch_proto::v1::{ApplyRequest, ErrorReason, Manifest, PlanRequest, Report, ReportKind};
+use pvehatch_proto::v1::{ApplyRequest, ErrorReason, Manifest, PlanRequest, Report};
 
+use super::across::{self, Later};
+use super::reports::{failures, in_order};
 use super::{Answers, MAX_MOVES, has_moved, split};
 use crate::image::LocalImages;
 use crate::{Client, Connection, Error, Options, Result, stub};
@@ -17,6 +19,32 @@ struct Share {
     manifest: Manifest,
     /// `None` where the node's own checks before its first change are all that is needed.
     plan: Option<Vec<Report>>,
+}
+
+impl Share {
+    fn new((node, manifest): (String, Manifest)) -> Self {
+        Self {
+            node,
+            manifest,
+            plan: None,
+        }
+    }
+}
+
+fn reports_of(shares: Vec<Share>) -> Vec<Report> {
+    shares
+        .into_iter()
+        .flat_map(|share| share.plan.unwrap_or_default())
+        .collect()
+}
+
+/// What the nodes can do at the same time.
+#[derive(Default)]
+struct Round {
+    shares: Vec<Share>,
+    later: Later,
+    /// The plans that are to be had already for what comes later.
+    foreseen: Vec<Report>,
 }
 
 /// How far a node got with its share.
@@ -37,13 +65,10 @@ impl Client {
             options,
             applies: false,
         };
-        let shares = run.prepare(&manifest, false).await?;
-        Ok(in_order(
-            shares
-                .into_iter()
-                .flat_map(|share| share.plan.unwrap_or_default())
-                .collect(),
-        ))
+        let round = run.prepare(&manifest, false, &HashMap::new()).await?;
+        let mut reports = reports_of(round.shares);
+        round.later.add_to_plan(&mut reports, round.foreseen);
+        Ok(in_order(reports))
     }
 
     /// Applies a manifest. Every node checks its share before any node changes anything.
@@ -59,15 +84,19 @@ impl Client {
             applies: true,
         };
         let (mut done, mut failed, mut errors) = (Vec::new(), Vec::new(), Vec::new());
-        for moves in 0..=MAX_MOVES {
+        let (mut moves, mut made) = (0, HashMap::new());
+        loop {
             let manifest = std::mem::take(&mut pending);
-            let shares = match run.prepare(&manifest, moves > 0).await {
-                Ok(shares) => shares,
+            let Round { shares, later, .. } = match run.prepare(&manifest, moves > 0, &made).await {
+                Ok(round) => round,
                 Err(error) => {
+                    // A clone's files were stored in the round that made it.
+                    let mut stored: Vec<Report> = Vec::clone(&done);
+                    stored.retain(|it| it.vmid.is_none() && !made.is_empty());
                     failed.extend(failures(
                         &manifest,
                         error.node().unwrap_or_default(),
-                        &[],
+                        &stored,
                         &error,
                     ));
                     errors.push(error);
@@ -88,6 +117,13 @@ impl Client {
                 }
                 done.extend(reports);
             }
+            moves += usize::from(pending != Manifest::default());
+            let rest = later.rest(&mut done, &pending, &mut made);
+            // A file that is to be retried keeps its `node`.
+            let retried = std::mem::replace(&mut pending, rest);
+            let vms = pending.vms.clone();
+            split::merge(&mut pending, retried);
+            pending.vms.extend(vms);
             if pending == Manifest::default() {
                 break;
             }
@@ -108,55 +144,98 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// Divides the manifest, and has it planned unless one node can take it as it is.
-    async fn prepare(&self, manifest: &Manifest, mut must_ask: bool) -> Result<Vec<Share>> {
+    /// Divides the manifest, and has it planned unless one node can take it as it is. `made` are the
+    /// VMs that an earlier round has put on a node, which the others may not list yet.
+    async fn prepare(
+        &self,
+        manifest: &Manifest,
+        mut must_ask: bool,
+        made: &HashMap<u32, String>,
+    ) -> Result<Round> {
         let mut moves = 0;
         loop {
-            let mut shares = self.divide(manifest, must_ask).await?;
-            if self.applies && shares.len() == 1 && self.images.is_empty() {
-                return Ok(shares);
+            let mut round = self.divide(manifest, must_ask, made).await?;
+            if self.applies && round.shares.len() == 1 && self.images.is_empty() {
+                return Ok(round);
             }
-            let results = join_all(shares.iter_mut().map(|share| self.plan(share))).await;
-            if results.iter().any(has_moved) && moves < MAX_MOVES {
-                (must_ask, moves) = (true, moves + 1);
-                continue;
+            match self.plan_round(&mut round).await {
+                result if has_moved(&result) && moves < MAX_MOVES => {
+                    (must_ask, moves) = (true, moves + 1)
+                }
+                result => return result.map(|()| round),
             }
-            let nodes = shares.iter().map(|share| share.node.clone());
-            nodes.zip(results).collect::<Answers<()>>().all()?;
-            let mut planned = shares.iter().flat_map(|share| share.plan.iter().flatten());
-            return match planned.find_map(|report| report.error.clone()) {
-                Some(error) if self.applies => Err(error.into()),
-                _ => Ok(shares),
-            };
+        }
+    }
+
+    async fn plan_round(&self, round: &mut Round) -> Result<()> {
+        self.plan_all(&mut round.shares).await?;
+        let planned = Vec::from_iter(round.shares.iter().flat_map(|it| it.plan.iter().flatten()));
+        let mut ahead = Vec::from_iter(
+            round
+                .later
+                .foreseeable(&planned)
+                .into_iter()
+                .map(Share::new),
+        );
+        self.plan_all(&mut ahead).await?;
+        round.foreseen = reports_of(ahead);
+        Ok(())
+    }
+
+    async fn plan_all(&self, shares: &mut [Share]) -> Result<()> {
+        let mut results = join_all(shares.iter_mut().map(|share| self.plan(share))).await;
+        if let Some(moved) = results.iter().position(has_moved) {
+            return results.swap_remove(moved);
+        }
+        let nodes = shares.iter().map(|share| share.node.clone());
+        nodes.zip(results).collect::<Answers<()>>().all()?;
+        let mut planned = shares.iter().flat_map(|share| share.plan.iter().flatten());
+        match planned.find_map(|report| report.error.clone()) {
+            Some(error) if self.applies => Err(error.into()),
+            _ => Ok(()),
         }
     }
 
     /// A client that knows of one node does not ask where the guests are until that node objects.
-    async fn divide(&self, manifest: &Manifest, must_ask: bool) -> Result<Vec<Share>> {
-        let share = |(node, manifest)| Share {
-            node,
-            manifest,
-            plan: None,
-        };
+    async fn divide(
+        &self,
+        manifest: &Manifest,
+        must_ask: bool,
+        made: &HashMap<u32, String>,
+    ) -> Result<Round> {
         if let [only] = self.client.node_names().as_slice()
             && !must_ask
+            && !across::is_possible(manifest)
             && !split::names_another_node(manifest, only)
         {
             let node = self.client.connect_any(&[]).await?;
-            return Ok(vec![share((node.name().to_owned(), manifest.clone()))]);
+            let shares = vec![Share::new((node.name().to_owned(), manifest.clone()))];
+            return Ok(Round {
+                shares,
+                ..Round::default()
+            });
         }
         let status = self.client.status().await?;
+        let mut owners = HashMap::from_iter(made.iter().map(|(vmid, node)| (*vmid, node.as_str())));
+        owners.extend(
+            split::owners(&status)
+                .into_iter()
+                .filter(|(vmid, _)| !made.contains_key(vmid) || must_ask),
+        );
         let mut shares: BTreeMap<String, Manifest> = BTreeMap::new();
-        for (node, part) in
-            split::split(manifest, &split::owners(&status), &self.client.node_names())
-        {
+        for (node, part) in split::split(manifest, &owners, &self.client.node_names()) {
             let node = match node {
                 Some(node) => node,
                 None => self.client.default_node().await?.name().to_owned(),
             };
             split::merge(shares.entry(node).or_default(), part);
         }
-        Ok(shares.into_iter().map(share).collect())
+        let later = Later::take(manifest, &mut shares, &owners);
+        Ok(Round {
+            shares: shares.into_iter().map(Share::new).collect(),
+            later,
+            foreseen: Vec::new(),
+        })
     }
 
     async fn plan(&self, share: &mut Share) -> Result<()> {
@@ -285,53 +364,5 @@ fn cut_off(status: tonic::Status) -> Error {
     match Error::from(status) {
         error if error.reason() == ErrorReason::Unavailable => error.hint(APPLY_AGAIN),
         error => error,
-    }
-}
-
-/// A failed report for each part of the manifest that has no report.
-fn failures(manifest: &Manifest, node: &str, reports: &[Report], error: &Error) -> Vec<Report> {
-    let report = |kind: ReportKind, vmid, name: &str| Report {
-        kind: kind.into(),
-        vmid,
-        name: name.to_owned(),
-        node: node.to_owned(),
-        error: Some(error.details().clone()),
-        ..Report::default()
-    };
-    let images = manifest
-        .images
-        .keys()
-        .map(|name| report(ReportKind::Image, None, name));
-    let snippets = manifest
-        .snippets
-        .keys()
-        .map(|name| report(ReportKind::Snippet, None, name));
-    let containers = manifest
-        .containers
-        .keys()
-        .map(|&vmid| report(ReportKind::Container, Some(vmid), ""));
-    let vms = manifest
-        .vms
-        .keys()
-        .map(|&vmid| report(ReportKind::Vm, Some(vmid), ""));
-    let reported: BTreeSet<_> = reports.iter().map(place).collect();
-    let all = images.chain(snippets).chain(containers).chain(vms);
-    all.filter(|report| !reported.contains(&place(report)))
-        .map(Report::concluded)
-        .collect()
-}
-
-/// The manifest's order, whichever node finished first.
-fn in_order(mut reports: Vec<Report>) -> Vec<Report> {
-    reports.sort_by(|a, b| (place(a), &a.node).cmp(&(place(b), &b.node)));
-    reports
-}
-
-fn place(report: &Report) -> (u8, Option<u32>, &str) {
-    match report.kind() {
-        ReportKind::Image => (0, None, &report.name),
-        ReportKind::Snippet => (1, None, &report.name),
-        ReportKind::Container => (2, report.vmid, ""),
-        ReportKind::Vm | ReportKind::Unspecified => (3, report.vmid, ""),
     }
 }

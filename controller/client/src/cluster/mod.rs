@@ -1,7 +1,9 @@
 //! Sends each call to the node, or the nodes, that it concerns.
 
+mod across;
 mod apply;
 mod cloudinit;
+mod reports;
 mod split;
 mod stored;
 mod watch;
