@@ -37,6 +37,7 @@ enum Action {
     /// List the snippets that this client may use
     List(List),
     /// Delete a snippet that no guest uses
+    #[group(skip)]
     Remove {
         #[command(flatten)]
         what: Remove,
