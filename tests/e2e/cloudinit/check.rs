@@ -81,9 +81,14 @@ fn every_verdict_is_given_and_only_for_the_grant() {
         vms[3]["reason"]
             .as_str()
             .unwrap()
-            .contains("only QEMU can open")
+            .contains("`pvesm export ceph:vm-203-cloudinit")
     );
-    assert!(vms[4]["reason"].as_str().unwrap().contains("not active"));
+    assert!(
+        vms[4]["reason"]
+            .as_str()
+            .unwrap()
+            .contains("no such logical volume")
+    );
     assert_eq!(
         each(&vms[5]["findings"], "code"),
         json!(["start_will_fail"])

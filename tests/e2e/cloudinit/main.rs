@@ -2,6 +2,8 @@
 
 mod alerts;
 mod check;
+mod deviceless;
+mod hibernated;
 mod pin;
 mod render;
 

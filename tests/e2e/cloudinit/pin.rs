@@ -1,7 +1,7 @@
 //! `cloudinit pin`, `release` and automatic pins.
 
 use pvehatch_sandbox::Fault;
-use pvehatch_tests::{Sandbox, wait_until};
+use pvehatch_tests::{Background, Sandbox, wait_until};
 use serde_json::json;
 
 use crate::*;
@@ -170,8 +170,14 @@ fn a_pin_that_proxmox_did_not_apply_fails_and_a_rerun_finishes_it() {
     sandbox.cli(["cloudinit", "pin", "200"]).ok();
 
     let hold = hold_path(&sandbox, 200);
+    sandbox.stop_agent();
     sandbox.remove(&hold);
-    assert_eq!(status(&sandbox, 200)["verdict"], "unknown");
+    sandbox.remove("/etc/pve/priv/pvehatch/holds");
+    sandbox.start_agent();
+    sandbox
+        .cli(["cloudinit", "check", "200"])
+        .exits(2)
+        .prints("start will fail");
     sandbox.cli(["cloudinit", "pin", "200"]).ok();
     assert_eq!(status(&sandbox, 200)["verdict"], "stable");
 
@@ -225,12 +231,12 @@ fn a_hold_goes_to_shared_storage_if_there_is_any() {
             .ok()
             .stdout
     };
-    assert!(dry_run().contains("pve2 cannot reach"));
+    assert!(dry_run().contains("meta=local:snippets/"));
     sandbox.append(
         "/etc/pve/storage.cfg",
         "dir: wide\n\tpath /srv\n\tcontent snippets\n\tshared 1\n\n",
     );
-    assert!(dry_run().contains("meta=wide:snippets/") && !dry_run().contains("cannot reach"));
+    assert!(dry_run().contains("meta=wide:snippets/"));
 }
 
 #[test]
@@ -296,4 +302,23 @@ fn a_manifest_can_drop_a_hold_but_neither_name_nor_copy_one() {
     sandbox.plan(naming).fails("reserved");
     sandbox.apply("vms: {200: {delete: [cloud_init]}}").ok();
     assert!(!sandbox.config(200).contains("cicustom"));
+}
+
+#[test]
+fn the_boot_command_waits_for_a_storage_to_be_mounted() {
+    let sandbox = Sandbox::builder().lay_out();
+    sandbox.write(RESOLV_CONF, NEW_DNS);
+    sandbox.write("/etc/pvehatch/agent.toml", AUTO_PIN);
+    sandbox.append(
+        "/etc/pve/storage.cfg",
+        "nfs: nas\n\tpath /mnt/pve/nas\n\tcontent snippets\n\n",
+    );
+    let boot = Background::start(sandbox.agent().command().args(["cloudinit", "auto-pin"]));
+    wait_until("Proxmox is asked to mount it", || {
+        !sandbox.tool_calls().is_empty()
+    });
+    assert_eq!(sandbox.tool_calls()[0], ["pvesm", "status"]);
+    sandbox.add_mount("/mnt/pve/nas");
+    boot.wait().ok().prints("pinned VM 200");
+    assert!(sandbox.config(200).contains("meta=nas:"));
 }

@@ -1,7 +1,10 @@
 //! End-to-end tests of a three-node cluster on loopback.
 
+mod clones;
+mod holds;
 mod outages;
 mod routing;
+mod snippets;
 mod trust;
 
 use pvehatch_tests::Sandbox;
@@ -14,6 +17,7 @@ fn cluster() -> Sandbox {
     let sb = Sandbox::builder().nodes(3).grant(["--power"]).start();
     for (index, vmid) in CONTAINERS.into_iter().enumerate().skip(1) {
         sb.add_container(vmid, sb.config(100).replace("100", &vmid.to_string()));
+        sb.add_volume(&format!("local:{vmid}/subvol-{vmid}-disk-0.subvol"), 0);
         sb.move_guest(vmid, index);
     }
     sb

@@ -9,6 +9,7 @@ use crate::project::{AWKWARD, AWKWARD_HCL, PROVIDER, Project, disk_image};
 with_both_tools!(
     files_are_stored_changed_repaired_imported_and_removed,
     a_new_snippet_never_overwrites_another,
+    a_snippet_on_all_nodes_is_repaired_and_removed_on_each,
     a_snippet_that_became_a_hookscript_is_left_by_destroy,
     a_disk_from_a_planned_image_gives_no_warning,
     one_command_installs_the_provider_where_init_finds_it,
@@ -83,6 +84,22 @@ fn a_new_snippet_never_overwrites_another(p: &Project) {
         .tf(&["apply", "-auto-approve", "-replace=pvehatch_snippet.a"])
         .ok();
     assert_eq!(p.read(SNIPPET), "two");
+}
+
+fn a_snippet_on_all_nodes_is_repaired_and_removed_on_each(p: &Project) {
+    let p = p.clustered();
+    let holders = || [0, 1].map(|index| p.node(index).exists(SNIPPET));
+    let everywhere = snippet_resource("one").replace('}', "all_nodes = true\n}");
+    p.configure(&everywhere).apply().ok();
+    p.plan().ok();
+    p.node(1).remove(SNIPPET);
+    p.apply().ok().prints("1 changed");
+    assert_eq!(holders(), [true, true]);
+    p.configure(&snippet_resource("one")).apply().ok();
+    assert_eq!(holders(), [true, false]);
+    p.configure(&everywhere).apply().ok();
+    p.destroy().ok();
+    assert_eq!(holders(), [false, false]);
 }
 
 fn a_snippet_that_became_a_hookscript_is_left_by_destroy(p: &Project) {

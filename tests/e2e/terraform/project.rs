@@ -42,6 +42,11 @@ impl Project {
         Self::with(tool, Sandbox::start())
     }
 
+    /// Another project, in a cluster of two.
+    pub fn clustered(&self) -> Self {
+        Self::with(self.tool, Sandbox::builder().nodes(2).start())
+    }
+
     pub fn with(tool: &'static str, sandbox: Sandbox) -> Self {
         // An override saves `init`, and the hashing of a large program at every command.
         let folder = binary(PROVIDER).parent().unwrap().to_owned();

@@ -35,6 +35,15 @@ fn only_a_call_that_changes_gets_a_writer_and_only_with_quorum() {
 }
 
 #[test]
+fn no_client_may_keep_up_the_clusters_holds() {
+    let volume = "local:snippets/pvehatch-hold-200-b845fa6dd91d.yaml"
+        .parse()
+        .unwrap();
+    let step = Step::HoldUpkeep(pvehatch_model::cloudinit::HoldUpkeep::RemoveRecord(volume));
+    World::new("", "").refuses("", step, "only the node's owner");
+}
+
+#[test]
 fn every_unmet_need_is_returned() {
     let mut world = World::new("", "");
     let steps = [
