@@ -5,23 +5,17 @@ use pvehatch_model::error::{At, Result};
 use pvehatch_model::{Facts, Guest};
 use pvehatch_plan::vm::{VmSpec, across};
 use pvehatch_plan::{Manifest, Plan, Staged, guest_report};
-use pvehatch_pve::config::Section;
 use pvehatch_pve::{GuestKind, NodeName, Vmid};
 
 use super::facts::WantedVm;
-use super::targets;
+use super::{VmJob, targets};
 use crate::engine::Call;
 use crate::engine::driver::{Job, Subject};
 
 pub struct CloneAcross<'a> {
-    vmid: Vmid,
+    vm: VmJob<'a>,
     source: Vmid,
     target: &'a NodeName,
-    spec: &'a VmSpec,
-    manifest: &'a Manifest,
-    staged: &'a Staged,
-    /// Of the last plan.
-    inherited: Section,
 }
 
 impl<'a> CloneAcross<'a> {
@@ -37,48 +31,35 @@ impl<'a> CloneAcross<'a> {
         let target = spec.create.as_ref()?.node.as_ref()?;
         let applies = host.node() != Ok(target) && matches!(host.find_guest(vmid), Ok(None));
         applies.then(|| Self {
-            vmid,
+            vm: VmJob::new(vmid, spec, manifest, staged),
             source,
             target,
-            spec,
-            manifest,
-            staged,
-            inherited: Section::default(),
         })
-    }
-
-    fn wanted<'c>(&'c self, call: &'c Call) -> WantedVm<'c> {
-        WantedVm {
-            call,
-            vmid: self.vmid,
-            spec: self.spec,
-            staged: self.staged,
-        }
     }
 }
 
 impl Job for CloneAcross<'_> {
     fn subject(&self) -> Subject<'_> {
-        Subject::Guest(self.vmid)
+        Subject::Guest(self.vm.vmid)
     }
 
     fn activity(&self) -> Option<String> {
-        Some(format!("cloning VM {} for {}", self.vmid, self.target))
+        Some(format!("cloning VM {} for {}", self.vm.vmid, self.target))
     }
 
     fn plan(&mut self, call: &Call, facts: &mut Facts) -> Result<Plan> {
-        call.caller.require_guest(self.vmid)?;
-        let config = Host::config_path(self.target, GuestKind::Vm, self.vmid);
+        call.caller.require_guest(self.vm.vmid)?;
+        let config = Host::config_path(self.target, GuestKind::Vm, self.vm.vmid);
         if call.host().read(config)?.is_some() {
             return Ok(Plan::new(
-                guest_report(GuestKind::Vm, self.vmid, None),
+                guest_report(GuestKind::Vm, self.vm.vmid, None),
                 Vec::new(),
             ));
         }
-        let ahead = Some(self.manifest).filter(|_| !call.caller.is_changing());
-        let mut planned = self.wanted(call).plan(None, ahead, facts)?;
+        let ahead = Some(self.vm.manifest).filter(|_| !call.caller.is_changing());
+        let mut planned = self.vm.wanted(call).plan(None, ahead, facts)?;
         across::hand_over(&mut planned.plan, self.target);
-        self.inherited = planned.inherited;
+        self.vm.inherited = planned.inherited;
         Ok(planned.plan)
     }
 
@@ -92,10 +73,10 @@ impl Job for CloneAcross<'_> {
             return Ok(());
         };
         let (members, storages) = (call.host().members()?, call.host().storages()?);
-        across::require_possible(source, &self.inherited, self.target, &members, &storages)
+        across::require_possible(source, &self.vm.inherited, self.target, &members, &storages)
             .at("node")
             .at("create")?;
-        targets::check(&self.wanted(call), plan, &self.inherited).map(drop)
+        targets::check(&self.vm.wanted(call), plan, &self.vm.inherited).map(drop)
     }
 }
 
