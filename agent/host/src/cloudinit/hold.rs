@@ -75,7 +75,7 @@ impl Host {
 
     /// Returns whether it is unused.
     fn remove_unused_copy(&self, volume: &VolumeId) -> Result<bool> {
-        let is_unused = self.snippet_uses(volume)?.is_empty();
+        let is_unused = self.snippet_uses(&self.references()?, volume)?.is_empty();
         if is_unused {
             self.remove_snippet(volume)?;
         }
