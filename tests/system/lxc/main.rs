@@ -1,20 +1,13 @@
-//! Real LXC containers, given the raw lines that the agent wrote.
+//! Real LXC containers, given the settings that the agent wrote.
+
+mod cases;
+mod container;
+mod starts;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
-use std::process::Command;
 
-use pvehatch_tests::{Sandbox, find_on_path, require_root, require_tool, run};
-
-/// In a mount namespace of its own. LXC ignores cgroup2 rules unless that is all it finds mounted,
-/// and `newuidmap` is to judge by the files that the agent wrote.
-const START: &str = r#"
-set -e
-mount -t cgroup2 none /sys/fs/cgroup
-mount --bind "$1/etc/subuid" /etc/subuid
-mount --bind "$1/etc/subgid" /etc/subgid
-exec lxc-start --foreground --lxcpath "$2" --name "$3" --logfile /dev/stderr -- /bin/busybox sh /test
-"#;
+use pvehatch_tests::{Sandbox, require_root, require_tool};
 
 fn sandbox() -> Option<Sandbox> {
     let tools = ["lxc-start", "busybox", "newuidmap", "unshare"];
@@ -31,58 +24,8 @@ fn raw_lines(sb: &Sandbox) -> Vec<String> {
     lines.map(str::to_owned).collect()
 }
 
-/// What `script` prints in a container without a network that may open no device but by `lines`.
 fn in_container(sb: &Sandbox, lines: &[String], script: &str) -> String {
-    let folder = tempfile::Builder::new()
-        .prefix("pvehatch-lxc-")
-        .tempdir()
-        .unwrap();
-    let name = folder.path().file_name().unwrap();
-    let rootfs = folder.path().join(name).join("rootfs");
-    for inner in ["bin", "dev", "mnt", "out", "proc"] {
-        fs::create_dir_all(rootfs.join(inner)).unwrap();
-        set_mode(rootfs.join(inner), 0o777);
-    }
-    // An unprivileged container's root must get through to its files, and to the sources.
-    let own = |path: &&std::path::Path| *path != std::env::temp_dir();
-    let folders = rootfs
-        .ancestors()
-        .take_while(own)
-        .chain(sb.root().ancestors().take_while(own));
-    folders.for_each(|path| set_mode(path, 0o755));
-    fs::copy(find_on_path("busybox").unwrap(), rootfs.join("bin/busybox")).unwrap();
-    fs::write(
-        rootfs.join("test"),
-        format!("exec >/out/text 2>&1\n{script}\nexit 0\n"),
-    )
-    .unwrap();
-    set_mode(rootfs.join("test"), 0o644);
-
-    let mut config = format!(
-        "lxc.rootfs.path = dir:{}\nlxc.net.0.type = empty\nlxc.apparmor.profile = unconfined\n\
-         lxc.mount.auto = proc\nlxc.console.path = none\nlxc.cgroup2.devices.deny = a\n\
-         lxc.cgroup2.devices.allow = c *:* m\nlxc.cgroup2.devices.allow = c 1:* rwm\n",
-        rootfs.display()
-    );
-    for line in lines {
-        // Proxmox hands a line to LXC as it is. Only a source is moved under the sandbox's root.
-        let (key, value) = line.split_once(": ").unwrap();
-        let root = sb.root().to_str().filter(|_| key == "lxc.mount.entry");
-        config += &format!("{key} = {}{value}\n", root.unwrap_or_default());
-    }
-    fs::write(rootfs.with_file_name("config"), config).unwrap();
-    let mut command = Command::new("unshare");
-    command.args([
-        "--mount",
-        "--propagation",
-        "private",
-        "sh",
-        "-c",
-        START,
-        "start",
-    ]);
-    run(command.arg(sb.root()).arg(folder.path()).arg(name)).ok();
-    fs::read_to_string(rootfs.join("out/text")).unwrap()
+    container::run_in(sb, lines, script).unwrap_or_else(|log| panic!("it does not start:\n{log}"))
 }
 
 #[test]
