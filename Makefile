@@ -5,16 +5,17 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 export PVEHATCH_TEST_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pvehatch
 export PATH := $(PATH):$(PVEHATCH_TEST_CACHE)/tools/bin:/usr/sbin:/sbin
 
-.PHONY: help demo test lint deb bench fuzz tools release
+.PHONY: help demo test test-node lint deb bench fuzz tools release
 .NOTPARALLEL:
 
 help:
-	@echo 'make demo    show pvehatch at work on a stand-in node; needs no Proxmox and no root'
-	@echo 'make test    lint, then run every test; as root it first installs the tools they need'
-	@echo 'make lint    check formatting and run the linters'
-	@echo 'make deb     build both Debian packages into $(TARGET)/debian'
-	@echo 'make bench   measure each figure beside its baseline; options go in ARGS'
-	@echo 'make fuzz    fuzz each parser for a minute; ARGS takes the seconds and targets'
+	@echo 'make demo       show pvehatch at work on a stand-in node; needs no Proxmox and no root'
+	@echo 'make test       lint, then run every test; as root it first installs the tools they need'
+	@echo 'make test-node  test the disposable node PVEHATCH_TEST_NODE, or else the sandbox'
+	@echo 'make lint       check formatting and run the linters'
+	@echo 'make deb        build both Debian packages into $(TARGET)/debian'
+	@echo 'make bench      measure each figure beside its baseline; options go in ARGS'
+	@echo 'make fuzz       fuzz each parser for a minute; ARGS takes the seconds and targets'
 
 demo:
 	$(CARGO) build --locked --workspace --bins
@@ -22,8 +23,12 @@ demo:
 
 test: lint
 	$(CARGO) build --locked --workspace --bins --tests
-	$(CARGO) test --locked --workspace --no-fail-fast
+	PVEHATCH_TEST_NODE= $(CARGO) test --locked --workspace --no-fail-fast
 	@.ci/tools report
+
+test-node:
+	$(CARGO) build --locked --workspace --bins
+	$(CARGO) test --locked --workspace --test node -- --test-threads 1 --nocapture $(ARGS)
 
 lint: tools
 	$(CARGO) fmt --all --check

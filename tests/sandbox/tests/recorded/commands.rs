@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{Lab, bytes, recording, text};
 
-/// What the agent never runs, and the stand-ins lack.
+/// What the agent never runs, and the stand-ins lack or only sketch.
 const NOT_STOOD_IN: &[&str] = &[
     "pct list",
     "pct pending",

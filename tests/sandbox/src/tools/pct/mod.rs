@@ -32,6 +32,7 @@ pub fn run(node: &Node, args: &[&str]) -> Result<()> {
         ["unmount", rest @ ..] => files::unmount(node, rest),
         ["config", rest @ ..] => guest::print_config(node, Container, rest),
         ["status", rest @ ..] => guest::status(node, Container, rest),
+        ["destroy", rest @ ..] => guest::destroy(node, Container, rest),
         ["unlock", rest @ ..] => guest::unlock(node, Container, rest),
         _ => super::unknown_command("pct", args),
     }

@@ -41,6 +41,7 @@ pub fn run(node: &Node, args: &[&str]) -> Result<()> {
         ["guest", "cmd", rest @ ..] | ["agent", rest @ ..] => power::ask_guest_agent(node, rest),
         ["config", rest @ ..] => guest::print_config(node, Vm, rest),
         ["status", rest @ ..] => guest::status(node, Vm, rest),
+        ["destroy", rest @ ..] => guest::destroy(node, Vm, rest),
         ["unlock", rest @ ..] => guest::unlock(node, Vm, rest),
         _ => super::unknown_command("qm", args),
     }
