@@ -64,7 +64,8 @@ fn a_test_that_fails_leaves_nothing_behind() {
         );
         node.sh(&format!(
             "pct start {id}; qm create {vm} --scsi0 local-lvm:1 --lock backup
-             echo text >{name}; pvehatch snippet put {name} --storage local",
+             echo text >{name}; pvehatch snippet put {name} --storage local
+             chmod +x $ROOT/var/lib/vz/snippets/{name}",
             vm = id + 1
         ));
         crate::vms::store_image(&node).unwrap();

@@ -37,7 +37,8 @@ done
 
 for storage in $FILE_STORAGES; do
     pvehatch image remove "$storage:import/$NAME.raw"
-    pvehatch snippet remove "$storage:snippets/$NAME"
+    # No client may remove a snippet that has been a hookscript.
+    snippet=$(pvesm path "$storage:snippets/$NAME") && rm -f "$ROOT$snippet"
 done
 for file in "${undelegated[@]}"; do
     sed -i "/^root:$HOST_ID:1\$/d" "$file"
