@@ -8,5 +8,5 @@ vms:
     create: { preset: coreos }
     name: node1
     disks:
-      scsi0: { image: fcos, storage: local, size: 20G }
+      scsi0: { image: fcos, storage: local-lvm, size: 20G }
     ignition: { file: config.ign }

@@ -9,7 +9,7 @@ vms:
     create: { preset: cloud }
     name: app
     disks:
-      scsi0: { image: debian-13, storage: local, size: 16G }
+      scsi0: { image: debian-13, storage: local-lvm, size: 16G }
     cloud_init:
       user: admin
       ssh_keys_file: id_ed25519.pub

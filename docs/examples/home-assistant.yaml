@@ -11,6 +11,6 @@ vms:
     agent: true
     onboot: true
     disks:
-      scsi0: { image: haos, storage: local, size: 32G }
+      scsi0: { image: haos, storage: local-lvm, size: 32G }
     usb:
       usb0: { host: "1a86:55d4" }

@@ -9,7 +9,7 @@ vms:
     create: { preset: cloud }
     name: debian-13
     disks:
-      scsi0: { image: debian-13, storage: local, format: qcow2 }
+      scsi0: { image: debian-13, storage: local-lvm }
     cloud_init: { user: admin, ssh_keys_file: id_ed25519.pub }
     template: true
   153:
@@ -23,4 +23,4 @@ vms:
     cores: 4
     memory: 8192
     disks:
-      scsi1: { storage: local, size: 100G, discard: true }
+      scsi1: { storage: local-lvm, size: 100G, discard: true }

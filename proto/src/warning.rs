@@ -25,7 +25,7 @@ macro_rules! codes {
 }
 
 codes! {
-    AccountUnknown "account_unknown" "A container's /etc/passwd or /etc/group cannot be read, so the id that a device has is kept."
+    AccountUnknown "account_unknown" "A container's /etc/passwd or /etc/group cannot be read without mounting its root, which only an apply does, or not at all. The id that a device has is kept."
     AlreadyBooted "already_booted" "Ignition runs only on a disk's first boot, and the VM has booted."
     BackupContents "backup_contents" "What backups of a container include and leave out. A volume without `backup` is left out."
     BindSourceBroken "bind_source_broken" "The source of an existing bind mount is missing, or is not a plain folder."

@@ -22,6 +22,7 @@ pub(crate) enum Tool {
     Pvesm,
     Pveum,
     QemuImg,
+    Debugfs,
     Sendmail,
     /// The agent itself, for a write that its systemd sandbox does not allow.
     Agent,
@@ -43,6 +44,7 @@ impl Tool {
             Self::Pvesm => "/usr/sbin/pvesm",
             Self::Pveum => "/usr/sbin/pveum",
             Self::QemuImg => "/usr/bin/qemu-img",
+            Self::Debugfs => "/usr/sbin/debugfs",
             Self::Sendmail => "/usr/sbin/sendmail",
             Self::Agent => "/usr/sbin/pvehatchd",
         }

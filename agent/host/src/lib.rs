@@ -20,6 +20,7 @@ mod links;
 pub mod mail;
 pub mod network;
 mod own_folder;
+mod packages;
 mod perform;
 mod power;
 mod process;

@@ -82,6 +82,7 @@ impl Host {
             Step::StartHelper { job, .. } => self.run(&helper_command(job)).map(drop),
             Step::HelperJob(HelperJob::CreateFolder(folder)) => self.create_folder(folder),
             Step::HelperJob(HelperJob::DelegateIds(ids)) => self.delegate(ids),
+            Step::ReadAccounts { .. } => Err(Error::internal("reading accounts gives a result")),
             Step::MakeExecutable { volume, sha256 } => self.make_snippet_executable(volume, sha256),
             Step::WriteSnippet { volume, content } => self.write_snippet(volume, content),
             Step::RemoveSnippet { volume } => self.remove_snippet(volume),

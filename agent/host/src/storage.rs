@@ -35,7 +35,7 @@ impl Host {
         Ok(StorageConfig::parse(&String::from_utf8_lossy(&bytes)))
     }
 
-    /// A storage that is enabled on this node and holds `content`. The error says how to get one.
+    /// A storage that is enabled on this node and holds `content`. The error names no other.
     pub fn storage(&self, id: &StorageId, content: Content) -> Result<Storage> {
         let storages = self.storages()?;
         let reason = match storages.get(id) {
@@ -43,7 +43,14 @@ impl Host {
             None => Reason::NotFound,
         };
         let usable = storages.usable(id, content, self.node()?).cloned();
-        usable.map_err(|unusable| Error::new(reason, unusable.problem).hint(unusable.remedy))
+        usable.map_err(|unusable| {
+            let remedy = unusable
+                .command
+                .map(|it| format!("to enable it, run on the node: {it}"));
+            remedy
+                .into_iter()
+                .fold(Error::new(reason, unusable.problem), Error::hint)
+        })
     }
 
     /// [`storage`](Self::storage), which must also be a mounted file storage.

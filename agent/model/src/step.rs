@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use pvehatch_pve::lxc::IdKind;
 use pvehatch_pve::{GuestKind, Slot, StorageId, Vmid, VolumeId};
 
 use crate::access::{AccessChange, Secret};
@@ -70,6 +71,11 @@ pub enum Step {
     },
     /// What that process then does.
     HelperJob(HelperJob),
+    /// Mounts a stopped container's root, reads its /etc/passwd or /etc/group, and unmounts it.
+    ReadAccounts {
+        vmid: Vmid,
+        kind: IdKind,
+    },
     /// If the script still has this hash.
     MakeExecutable {
         volume: VolumeId,

@@ -17,6 +17,7 @@ mod report;
 mod restart;
 pub mod snippet;
 mod staged;
+pub mod versions;
 pub mod vm;
 
 use std::collections::BTreeMap;

@@ -177,6 +177,10 @@ impl<'a> Judge<'a> {
                     HelperJob::DelegateIds(ids) => self.delegation(*vmid, ids),
                 }
             }
+            Step::ReadAccounts { vmid, kind: _ } => {
+                let (kind, settings) = self.settings(*vmid)?;
+                self.privileged(kind, *vmid, &settings);
+            }
             Step::HelperJob(_) => caller.require_owner("run a helper")?,
             Step::MakeExecutable { volume, sha256 } => self.make_executable(volume, sha256)?,
             Step::WriteSnippet { volume, content: _ } | Step::RemoveSnippet { volume } => {

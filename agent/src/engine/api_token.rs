@@ -1,6 +1,6 @@
 //! Sets up Terraform's API token: plans, runs `pveum`, reads back, and writes the variables.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use pvehatch_host::Host;
 use pvehatch_host::api_token::read_private;
@@ -13,6 +13,7 @@ use pvehatch_proto::v1::{Change, Warning};
 use serde::Serialize;
 
 use super::Call;
+use crate::trust::nodes;
 
 const API_PORT: u16 = 8006;
 
@@ -57,7 +58,7 @@ pub fn create(call: &Call, spec: &Spec, dry_run: bool) -> Result<Outcome> {
     let given = spec.endpoint.as_ref().map(ToString::to_string);
     let endpoint = given
         .or_else(|| kept("ENDPOINT"))
-        .map_or_else(|| own_endpoint(host), Ok)?;
+        .map_or_else(|| own_endpoint(call), Ok)?;
     let insecure = spec.insecure || kept("INSECURE").is_some_and(|value| value == "true");
     let variables = || {
         Ok::<_, Error>(plan::variables(
@@ -118,13 +119,20 @@ fn confirm(host: &Host, spec: &Spec, remaining: &[AccessChange]) -> Result<()> {
     }
 }
 
-fn own_endpoint(host: &Host) -> Result<String> {
-    let members = host.members()?;
-    let address: Option<IpAddr> = members.nodes.get(&members.local).and_then(|node| node.ip);
-    Ok(match address {
-        Some(address) => format!("https://{}/", SocketAddr::new(address, API_PORT)),
-        None => format!("https://{}:{API_PORT}/", members.local),
-    })
+/// Never the node's bare name, which a workstation can seldom resolve.
+fn own_endpoint(call: &Call) -> Result<String> {
+    let (host, settings) = (call.host(), &call.agent.settings);
+    if let Some(address) = host
+        .main_address()?
+        .filter(|_| settings.advertise.is_empty())
+    {
+        return Ok(format!("https://{}/", SocketAddr::new(address, API_PORT)));
+    }
+    // Where an invite would send a client.
+    let addresses = nodes::own_addresses(host, settings, nodes::EVERYWHERE)?;
+    let (name, _) = (addresses.first().and_then(|it| it.rsplit_once(':')))
+        .ok_or_else(|| Error::internal("the node has no address"))?;
+    Ok(format!("https://{name}:{API_PORT}/"))
 }
 
 /// Only a warning, because another node of the cluster may have the bridge.

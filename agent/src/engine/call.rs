@@ -7,7 +7,7 @@ use pvehatch_host::Host;
 use pvehatch_host::device::{Devices, Seen};
 use pvehatch_model::error::{Error, Result};
 use pvehatch_model::{Guest, References, Step};
-use pvehatch_policy::{Caller, Writer};
+use pvehatch_policy::{Approved, Caller, Writer};
 use pvehatch_proto::v1::{Progress, Report};
 use pvehatch_pve::{GuestKind, Vmid};
 
@@ -97,7 +97,11 @@ impl Call {
 
     /// Approves and performs one step that needs no plan.
     pub fn perform(&self, step: Step) -> Result<()> {
-        self.host().perform(super::driver::approve(self, &[step])?)
+        self.host().perform(self.approve(step)?)
+    }
+
+    pub fn approve(&self, step: Step) -> Result<Approved> {
+        super::driver::approve(self, &[step])
     }
 
     /// The same call as one that changes nothing, and so looks each thing up only once.

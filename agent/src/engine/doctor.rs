@@ -45,6 +45,9 @@ pub fn diagnose(call: &Call, scope: &Scope) -> Result<DiagnoseResponse> {
             .iter()
             .filter(|it| call.caller.allows(Need::Storage(&it.id)));
         found = plan::storage::problems(&Vec::from_iter(granted), local);
+        found.extend(pvehatch_plan::versions::problems(&|package| {
+            host.package_version(package)
+        }));
         let roots = || {
             call.caller
                 .grant()

@@ -123,6 +123,7 @@ fn stage<T>(
         let judged = judged(call, job.staged(), &mut facts, &plan.origins, |it| {
             judge(&plan.steps, it)
         })?;
+        pvehatch_plan::versions::check(&plan, &|package| call.host().package_version(package))?;
         job.review(call, &facts, &mut plan)?;
         Ok((plan.report, judged))
     });

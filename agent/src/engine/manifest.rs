@@ -110,9 +110,9 @@ pub fn apply(call: &Call, manifest: &Manifest, done: &(dyn Fn(Report) + Sync)) -
 
     let failed = Mutex::new(BTreeSet::new());
     for wave in waves {
-        let (changing, unchanged): (Vec<_>, _) = wave
-            .into_iter()
-            .partition(|(_, report)| files_change || report.has_changes());
+        let (changing, unchanged): (Vec<_>, _) = wave.into_iter().partition(|(_, report)| {
+            files_change || report.has_changes() || container::lacks_accounts(report)
+        });
         unchanged.into_iter().for_each(|(_, report)| done(report));
         in_parallel(changing, GUESTS_AT_ONCE, |(guest, planned)| {
             let result = apply_guest(call, guest, manifest, &staged, &failed);

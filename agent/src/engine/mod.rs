@@ -21,6 +21,7 @@ pub mod power;
 mod restart;
 pub mod snippet;
 pub mod status;
+mod storage;
 pub mod vm;
 
 use std::path::Path;

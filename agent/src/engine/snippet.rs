@@ -111,6 +111,7 @@ impl Job for SnippetJob<'_> {
 
     fn plan(&mut self, call: &Call, facts: &mut Facts) -> Result<Plan> {
         policy::snippet::require_name(&call.caller, self.volume)?;
+        call.require_content(&self.volume.storage(), Content::Snippets)?;
         let uses = call.host().snippet_uses(&*call.references()?, self.volume);
         let present = call.host().snippet(self.volume)?;
         let (uses, action) = (uses?, format!("change snippet {}", self.volume));

@@ -70,11 +70,7 @@ pub fn own_addresses(host: &Host, settings: &Settings, bound: SocketAddr) -> Res
     if !bound.ip().is_unspecified() {
         return Ok(vec![bound.to_string()]);
     }
-    let members = host.members()?;
-    let main = members
-        .nodes
-        .get(&members.local)
-        .and_then(|member| member.ip);
+    let main = host.main_address()?;
     let mut ips = network::interface_addresses();
     ips.retain(|ip| bound.is_ipv6() || ip.is_ipv4());
     ips.sort_by_key(|&ip| (Some(ip) != main, ip.is_ipv6()));

@@ -1,8 +1,8 @@
-//! Runs the examples of docs/containers.md.
+//! Runs the examples of the README and of docs/containers.md, on the installer's storages.
 
 use pvehatch_tests::{CLIENT, Sandbox, require_root};
 
-use crate::{Container, STICK, VOLUME};
+use crate::{Container, STICK};
 
 const PAGE: &str = include_str!("../../../docs/containers.md");
 
@@ -17,7 +17,7 @@ fn blocks<'a>(text: &'a str, language: &str) -> Vec<&'a str> {
 /// Applies the first manifest under a heading, with only the grant that is shown there.
 fn applied(heading: &str, plug_in: impl FnOnce(&Sandbox)) -> Sandbox {
     let text = PAGE.split_once(&format!("## {heading}")).unwrap().1;
-    let sb = Sandbox::start();
+    let sb = Sandbox::builder().stock().start();
     plug_in(&sb);
     let identity = sb.enrol("terraform", ["--guests", "100"]);
     let grant = blocks(text, "sh")[0].replace('\'', "");
@@ -78,10 +78,11 @@ fn every_command_on_the_page_succeeds() {
     if !require_root() {
         return;
     }
-    let sb = Sandbox::start();
+    let sb = Sandbox::builder().stock().start();
     sb.agent_cli(["client", "edit", CLIENT, "--power", "--unlock"])
         .ok();
-    sb.add_lines(VOLUME);
+    sb.add_volume("local-lvm:vm-100-disk-1", 8 << 20);
+    sb.add_lines("mp0: local-lvm:vm-100-disk-1,mp=/data,size=8M");
     let lines = blocks(PAGE, "sh").into_iter().flat_map(str::lines);
     let commands: Vec<&str> = lines
         .filter_map(|it| it.strip_prefix("pvehatch "))
@@ -90,4 +91,22 @@ fn every_command_on_the_page_succeeds() {
     commands
         .iter()
         .for_each(|command| drop(sb.run(command).ok()));
+}
+
+#[test]
+fn the_readmes_commands_succeed_with_the_readmes_grant() {
+    let readme = blocks(include_str!("../../../README.md"), "sh").join("\n");
+    let sb = Sandbox::builder().stock().start();
+    let after = |start| readme.lines().filter_map(move |it| it.strip_prefix(start));
+    let grant = after("pvehatchd client add terraform ").next().unwrap();
+    let identity = sb.enrol("terraform", grant.replace('\'', "").split(' '));
+    sb.file(
+        "site.yaml",
+        readme.split("EOF").nth(1).unwrap().trim_start_matches('\''),
+    );
+    for command in after("pvehatch ").filter(|it| !it.starts_with("join")) {
+        let command = command.replace("- <<'EOF'", "site.yaml");
+        sb.cli_as(&identity, command.split(' ')).ok();
+    }
+    sb.assert_line("dev255: /dev/dri/renderD128,gid=104");
 }

@@ -1,5 +1,6 @@
 //! Containers, through the real CLI and agent, against the stand-in `pct`.
 
+mod accounts;
 mod devices;
 mod documented;
 mod export;
@@ -8,6 +9,7 @@ mod power;
 mod properties;
 mod settings;
 mod starts;
+mod versions;
 mod ways_in;
 
 use pvehatch_tests::{Run, Sandbox};

@@ -72,8 +72,29 @@ fn it_makes_the_user_the_four_roles_and_a_private_file() {
     );
     assert_eq!(mode(&sb), 0o600);
     assert_eq!(variable(&sb, "API_TOKEN"), credential(&sb));
-    assert_eq!(variable(&sb, "ENDPOINT"), "https://pve1:8006/");
     assert_eq!(variable(&sb, "INSECURE"), "");
+}
+
+#[test]
+fn the_endpoint_is_an_address_and_not_the_nodes_bare_name() {
+    let endpoint = |path, content| {
+        let sb = node();
+        sb.write(path, content);
+        create(&sb, &[]).ok();
+        variable(&sb, "ENDPOINT")
+    };
+    let hosts = "127.0.1.1 pve1\n192.0.2.9 pve10 # pve1\n192.0.2.10 pve1.lab.example pve1\n";
+    assert_eq!(endpoint("/etc/hosts", hosts), "https://192.0.2.10:8006/");
+    assert_eq!(
+        endpoint("/etc/hosts", "2001:db8::1 pve1\n"),
+        "https://[2001:db8::1]:8006/"
+    );
+    assert!(!endpoint("/etc/hosts", "").contains("pve1"));
+    let settings = "advertise = [\"pve.example.org:443\"]\n";
+    assert_eq!(
+        endpoint("/etc/pvehatch/agent.toml", settings),
+        "https://pve.example.org:8006/"
+    );
 }
 
 #[test]

@@ -59,6 +59,15 @@ fn a_content_type_that_no_granted_storage_has_is_reported() {
 }
 
 #[test]
+fn a_node_that_is_too_old_is_reported() {
+    let sb = healthy();
+    sb.set_package_version("qemu-server", "8.2.6");
+    assert_eq!(findings(&sb, &[]), ["warning node_too_old qemu-server"]);
+    sb.set_package_version("qemu-server", "8.2.7");
+    assert_eq!(findings(&sb, &[]), NOTHING);
+}
+
+#[test]
 fn a_client_certificate_near_its_end_is_reported() {
     let lasting = |lifetime: &str| {
         let settings = format!("[certificates]\nclient_lifetime = \"{lifetime}\"\n");

@@ -144,7 +144,10 @@ fn the_guides_examples_run() {
         .collect();
     assert!(!examples.is_empty());
     for example in examples {
-        let sb = Sandbox::builder().grant(["--feature", "keyctl"]).start();
+        let sb = Sandbox::builder()
+            .stock()
+            .grant(["--feature", "keyctl"])
+            .start();
         sb.add_container(101, sb.config(100));
         sb.apply(example).ok().prints("Result: ");
         sb.apply(example).ok().prints("No changes");

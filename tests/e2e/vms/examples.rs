@@ -1,4 +1,5 @@
-//! The manifests of docs/examples, with a loopback server in place of each vendor.
+//! The manifests of docs/examples, on the installer's storages, with a loopback server in place of
+//! each vendor.
 
 use std::fs;
 
@@ -36,7 +37,7 @@ fn apply(example: &str) -> (Sandbox, Vec<String>) {
         _ => Reply::file(request, &qcow2()),
     });
     let grant = ["--download-host", "127.0.0.1", "--usb", "1a86:55d4"];
-    let sb = Sandbox::builder().grant(grant).start();
+    let sb = Sandbox::builder().stock().grant(grant).start();
     sb.file("id_ed25519.pub", format!("{KEY}\n"));
     sb.file("config.ign", r#"{"ignition":{"version":"3.4.0"}}"#);
     let path = format!("{}/../docs/examples/{example}", env!("CARGO_MANIFEST_DIR"));
@@ -100,9 +101,10 @@ fn coreos_has_its_ignition_config_from_the_start() {
 fn a_template_and_its_clones_are_made_in_one_apply() {
     let (sb, calls) = apply("template.yaml");
     assert_eq!(calls[..2], ["qm create 900", "qm template 900"]);
-    assert_has(&sb, 153, "scsi0", "base-900-disk-0.qcow2/153/");
+    assert_has(&sb, 900, "scsi0", "local-lvm:base-900-disk-0");
+    assert_has(&sb, 153, "scsi0", "local-lvm:");
     assert_has(&sb, 153, "scsi0", "size=16G");
-    assert_has(&sb, 154, "scsi0", "local:154/");
+    assert_has(&sb, 154, "scsi0", "local-lvm:vm-154-");
     assert_has(&sb, 154, "scsi1", "size=100G");
     assert_has(&sb, 154, "ciuser", "admin");
 }

@@ -7,6 +7,7 @@ mod examples;
 mod grants;
 mod ignition;
 mod settings;
+mod stock;
 
 use std::io::Read;
 

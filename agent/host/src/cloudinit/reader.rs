@@ -15,15 +15,15 @@ use pvehatch_model::error::{Error, Result};
 use pvehatch_pve::cloudinit::MAX_SNIPPET_BYTES;
 use pvehatch_pve::resolv::Dns;
 use pvehatch_pve::storage::{Content, Storage, StorageConfig};
-use pvehatch_pve::version::{self, Version};
+use pvehatch_pve::version::Version;
 use pvehatch_pve::{GuestKind, NodeName, StorageId, Vmid, VolumeId};
 
 use super::probe::answers;
 use super::seed_disk::read_seed;
 use crate::Host;
+use crate::packages::DPKG_STATUS;
 
 pub const RESOLV_CONF: &str = "/etc/resolv.conf";
-const DPKG_STATUS: &str = "/var/lib/dpkg/status";
 const STORAGE_CFG: &str = "/etc/pve/storage.cfg";
 
 const MAX_CACHED_BYTES: usize = 16 << 20;
@@ -203,11 +203,6 @@ impl Host {
     pub fn dns(&self) -> Result<Dns> {
         let content = self.read(self.resolved(Path::new(RESOLV_CONF)))?;
         Ok(Dns::from_resolv_conf(&content.unwrap_or_default()))
-    }
-
-    pub fn qemu_server(&self) -> Result<Option<Version>> {
-        let status = self.read_text(DPKG_STATUS)?.unwrap_or_default();
-        Ok(version::installed(&status, "qemu-server"))
     }
 
     pub fn stamp(&self, path: impl AsRef<Path>) -> Stamp {

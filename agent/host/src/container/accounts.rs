@@ -8,23 +8,35 @@ use std::path::PathBuf;
 
 use nix::fcntl::OFlag;
 use pvehatch_model::Guest;
+use pvehatch_model::error::Result;
 use pvehatch_pve::lxc::IdKind;
 use pvehatch_pve::props::Props;
 
 use super::source::open_in;
 use crate::Host;
 
-const MOST_BYTES: u64 = 1 << 20;
+pub(super) const MOST_BYTES: u64 = 1 << 20;
 
 impl Host {
-    /// `None` unless the container is running or its root is a folder, and the file is a plain one.
+    /// Changes nothing. `None` if the root is out of reach, or the file is not a plain one.
     pub fn guest_accounts(&self, guest: &Guest, kind: IdKind) -> Option<Vec<u8>> {
-        let name = match kind {
-            IdKind::User => "passwd",
-            IdKind::Group => "group",
-        };
+        let name = kind.file_name();
         let roots = [self.root_volume(guest), self.running_root(guest)];
-        (roots.into_iter().flatten()).find_map(|root| read_in_etc(self.path(root), name))
+        let mounted =
+            (roots.into_iter().flatten()).find_map(|root| read_in_etc(self.path(root), name));
+        mounted.or_else(|| {
+            // A file system that is in use changes under the reader.
+            self.has_unmounted_root(guest).ok()?.then_some(())?;
+            self.read_in_disk(&self.root_volume(guest)?, name)
+        })
+    }
+
+    /// Whether it is stopped, and its root is no folder that the node has in view.
+    pub fn has_unmounted_root(&self, guest: &Guest) -> Result<bool> {
+        let is_in_view = self
+            .root_volume(guest)
+            .is_some_and(|root| self.path(root).is_dir());
+        Ok(!is_in_view && !self.is_running(guest.kind(), guest.vmid)?)
     }
 
     fn root_volume(&self, guest: &Guest) -> Option<PathBuf> {
@@ -48,7 +60,7 @@ impl Host {
     }
 }
 
-fn read_in_etc(root: PathBuf, name: &str) -> Option<Vec<u8>> {
+pub(super) fn read_in_etc(root: PathBuf, name: &str) -> Option<Vec<u8>> {
     // Naming "." refuses a volume that is a disk, without opening it.
     let root = File::open(root.join(".")).ok()?;
     let etc = open_in(&root, "etc", OFlag::O_PATH | OFlag::O_DIRECTORY).ok()?;

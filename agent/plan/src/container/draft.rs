@@ -119,6 +119,16 @@ impl<'a> ContainerDraft<'a> {
             let hint = "create it in the container, or give a number";
             return Err(Error::new(Reason::NotFound, message).hint(hint).at(noun));
         }
+        if self.own.facts.deferred.contains(&kind) {
+            let id = present.unwrap_or(0);
+            let message = format!(
+                "the {noun} {account} is not looked up, since the root of {guest} is not mounted; \
+                 this plan has {kind} {id} in its place"
+            );
+            let hint = format!("an apply mounts the root for a moment, and uses its /etc/{list}");
+            self.warn(WarningCode::AccountUnknown.warning(message).hint(hint));
+            return Ok(id);
+        }
         let message = format!("cannot read /etc/{list} of {guest} to find the {noun} {account}");
         let hint = format!(
             "start the container, or give the number that `getent {list} {account}` prints in it"

@@ -13,7 +13,7 @@ mod spec;
 pub mod startable;
 mod stop;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use pvehatch_model::Guest;
 use pvehatch_model::container::BindSource;
@@ -22,7 +22,6 @@ use pvehatch_model::error::Result;
 use pvehatch_model::snippet::Scripts;
 use pvehatch_pve::config::Section;
 use pvehatch_pve::lxc::{DeviceSet, IdKind, SharedId, delegates};
-use pvehatch_pve::version::Version;
 use pvehatch_pve::{DevicePath, HostPath};
 
 use self::draft::ContainerDraft;
@@ -43,9 +42,10 @@ pub struct ContainerFacts {
     pub scripts: Scripts,
     /// The container's /etc/passwd and /etc/group, where they could be read.
     pub accounts: BTreeMap<IdKind, Vec<u8>>,
+    /// Those that an apply reads by mounting the root. A plan that needs one must not be performed.
+    pub deferred: BTreeSet<IdKind>,
     /// The node's /etc/subuid and /etc/subgid.
     pub delegated: BTreeMap<IdKind, String>,
-    pub version: Option<Version>,
 }
 
 impl ContainerFacts {

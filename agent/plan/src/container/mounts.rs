@@ -195,14 +195,6 @@ fn set_options(draft: &mut ContainerDraft, wanted: &WantedMount, mount: &mut Mou
         return Ok(());
     }
     require_unprivileged(draft).at("idmap")?;
-    if let Some(version) = draft.own.facts.version.filter(|it| !it.at_least(6, 1, 6)) {
-        let message =
-            format!("a mount's own idmap needs pve-container 6.1.6, and this is {version}");
-        let hint = "upgrade the node, or move `idmap` up to share the ids with the whole container";
-        return Err(Error::new(Reason::Unsupported, message)
-            .hint(hint)
-            .at("idmap"));
-    }
     mount.props.set("idmap", map.mount_option());
     Ok(())
 }

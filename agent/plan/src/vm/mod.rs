@@ -10,6 +10,7 @@ mod password;
 mod report;
 mod settings;
 mod spec;
+mod storages;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,6 +26,7 @@ use pvehatch_pve::resolv::Dns;
 use pvehatch_pve::{GuestKind, Slot, Vmid, VolumeId};
 pub use report::field_of;
 pub use spec::*;
+pub use storages::check_storages;
 
 use super::StagedImage;
 use crate::draft::path;

@@ -175,6 +175,10 @@ fn other_steps(world: &World) -> Vec<Step> {
             vmid: vm,
             storages: vec![storage()],
         },
+        Step::ReadAccounts {
+            vmid: id(5000),
+            kind: pvehatch_pve::lxc::IdKind::Group,
+        },
         Step::StoreImage {
             volume: volume("import/a.raw"),
         },

@@ -21,6 +21,14 @@ pub enum IdKind {
 impl IdKind {
     pub const BOTH: [Self; 2] = [Self::User, Self::Group];
 
+    /// The file in /etc that gives such ids their names.
+    pub fn file_name(self) -> &'static str {
+        match self {
+            Self::User => "passwd",
+            Self::Group => "group",
+        }
+    }
+
     fn letter(self) -> &'static str {
         match self {
             Self::User => "u",

@@ -13,6 +13,7 @@ use std::path::PathBuf;
 pub use area::{Area, Overlap};
 pub use volume::Volume;
 
+use crate::props::parse_bool;
 use crate::{NodeName, StorageId};
 
 /// A kind of file that a storage can be set to hold.
@@ -99,6 +100,37 @@ impl Storage {
         parse::possible_content(&self.kind).contains(&content)
     }
 
+    /// Whether to advise turning `content` on. A plain folder may lie on the node's root file
+    /// system, which guests' disks would fill.
+    pub fn suits(&self, content: Content) -> bool {
+        let is_disk = matches!(content, Content::Images | Content::Rootdir);
+        let may_be_on_root = self.path().is_some() && self.mount_point().is_none();
+        self.can_hold(content) && !(is_disk && may_be_on_root)
+    }
+
+    /// The formats that a VM's new disk can have. `None` where only Proxmox's plugin knows.
+    pub fn disk_formats(&self) -> Option<&'static [&'static str]> {
+        let has_chains = self
+            .property("snapshot-as-volume-chain")
+            .and_then(parse_bool);
+        match self.kind.as_str() {
+            "cifs" | "dir" | "glusterfs" | "nfs" => Some(&["raw", "qcow2", "vmdk"]),
+            "lvm" if has_chains == Some(true) => Some(&["raw", "qcow2"]),
+            "lvm" | "lvmthin" | "rbd" | "zfs" | "zfspool" => Some(&["raw"]),
+            _ => None,
+        }
+    }
+
+    /// Whether a template's disk on it can have linked clones. `None` as for the formats.
+    pub fn has_linked_clones(&self) -> Option<bool> {
+        match self.kind.as_str() {
+            "btrfs" | "cifs" | "dir" | "glusterfs" | "lvmthin" | "nfs" | "rbd" | "zfs"
+            | "zfspool" => Some(true),
+            "iscsi" | "iscsidirect" | "lvm" => Some(false),
+            _ => None,
+        }
+    }
+
     /// Whether the `nodes` restriction, if there is one, includes `node`.
     pub fn is_on(&self, node: &NodeName) -> bool {
         self.property("nodes")
@@ -175,30 +207,19 @@ impl StorageConfig {
         content: Content,
         node: &NodeName,
     ) -> Result<&Storage, Unusable> {
-        let alternatives = || {
-            let ids: Vec<&str> = self
-                .usable_for(content, node)
-                .map(|storage| storage.id.as_str())
-                .collect();
-            if ids.is_empty() {
-                format!("no storage on {node} holds {content} content yet")
-            } else {
-                format!("{content} content can go on: {}", ids.join(", "))
-            }
-        };
-        let unusable = |problem: String, remedy: String| Err(Unusable { problem, remedy });
+        let unusable = |problem: String, command| Err(Unusable { problem, command });
         let Some(storage) = self.get(id) else {
-            return unusable(format!("storage {id} does not exist"), alternatives());
+            return unusable(format!("storage {id} does not exist"), None);
         };
         if !storage.is_on(node) {
-            let problem = format!("storage {id} is not available on node {node}");
-            return unusable(problem, alternatives());
+            return unusable(
+                format!("storage {id} is not available on node {node}"),
+                None,
+            );
         }
         if storage.disabled {
-            return unusable(
-                format!("storage {id} is disabled"),
-                format!("to enable it, run on the node: pvesm set {id} --disable 0"),
-            );
+            let command = format!("pvesm set {id} --disable 0");
+            return unusable(format!("storage {id} is disabled"), Some(command));
         }
         if storage.holds(content) {
             return Ok(storage);
@@ -206,12 +227,13 @@ impl StorageConfig {
         if !storage.can_hold(content) {
             let kind = &storage.kind;
             let problem = format!("storage {id} is of type {kind}, which cannot hold {content}");
-            return unusable(problem, alternatives());
+            return unusable(problem, None);
         }
-        let command = storage.command_to_enable(content);
         unusable(
             format!("storage {id} is not set to hold {content} content"),
-            format!("to enable it, run on the node: {command}"),
+            storage
+                .suits(content)
+                .then(|| storage.command_to_enable(content)),
         )
     }
 
@@ -224,9 +246,9 @@ impl StorageConfig {
 }
 
 /// Why a storage cannot take some content, and what to do about it.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{problem}\n  {remedy}")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Unusable {
     pub problem: String,
-    pub remedy: String,
+    /// What makes it usable, if that is advisable.
+    pub command: Option<String>,
 }

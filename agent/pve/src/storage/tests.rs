@@ -39,10 +39,10 @@ fn get(config: &StorageConfig, id: &str) -> Storage {
 }
 
 fn refusal(text: &str, id: &str, content: Content) -> String {
-    StorageConfig::parse(text)
+    let Unusable { problem, command } = StorageConfig::parse(text)
         .usable(&id.parse().unwrap(), content, &"pve1".parse().unwrap())
-        .unwrap_err()
-        .to_string()
+        .unwrap_err();
+    format!("{problem}; {}", command.unwrap_or_default())
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn an_unusable_storage_comes_with_its_remedy() {
     for (text, id, expected) in [
         (SAMPLE, "isos", "pvesm set isos --content iso,snippets"),
         (SAMPLE, "off", "pvesm set off --disable 0"),
-        (SAMPLE, "nas", "exist\n  snippets content can go on: local"),
+        (SAMPLE, "nas", "storage nas does not exist"),
         (MIXED, "nas", "not available on node pve1"),
         (MIXED, "tank", "zfspool, which cannot hold snippets"),
     ] {

@@ -13,7 +13,7 @@ use pvehatch_plan::container::{ContainerFacts, ContainerSpec, Deletion, DeviceNa
 use pvehatch_policy::{self as policy, Need};
 use pvehatch_pve::DevicePath;
 use pvehatch_pve::config::{RawLine, Section};
-use pvehatch_pve::lxc::{Account, Device, IdKind, IdRange, Mount, RawDevice, RawMount};
+use pvehatch_pve::lxc::{Device, IdKind, IdRange, Mount, RawDevice, RawMount};
 
 use crate::engine::look_up::script;
 use crate::engine::{Call, device};
@@ -41,29 +41,10 @@ pub(super) fn gather(
         let script = script(host, &volume, Some(staged)).unwrap_or_default();
         facts.scripts.extend(script.map(|it| (volume, it)));
     }
-    let devices = spec
-        .devices
-        .iter()
-        .map(|it| [it.user.as_ref(), it.group.as_ref()]);
-    let owners = spec.mounts.iter().filter_map(|it| it.create.as_ref());
-    let accounts: Vec<_> = devices
-        .chain(owners.map(|it| [Some(&it.0), Some(&it.1)]))
-        .collect();
-    for (index, kind) in IdKind::BOTH.into_iter().enumerate() {
-        if accounts
-            .iter()
-            .any(|it| matches!(it[index], Some(Account::Name(_))))
-        {
-            facts
-                .accounts
-                .extend(host.guest_accounts(guest, kind).map(|it| (kind, it)));
-        }
-        if spec.idmap.is_some() {
+    if spec.idmap.is_some() {
+        for kind in IdKind::BOTH {
             facts.delegated.insert(kind, host.delegated_ids(kind)?);
         }
-    }
-    if spec.mounts.iter().any(|it| it.idmap.is_some()) {
-        facts.version = host.container_version()?;
     }
     Ok(facts)
 }

@@ -1,5 +1,6 @@
 //! A manifest's containers.
 
+mod accounts;
 mod facts;
 
 use pvehatch_host::Host;
@@ -15,6 +16,8 @@ use pvehatch_pve::config::Section;
 use pvehatch_pve::lxc::{IdKind, RawDevice, RawMount};
 use pvehatch_pve::{GuestKind, Vmid};
 
+use self::accounts::Accounts;
+pub(super) use self::accounts::lacks_accounts;
 use super::driver::{self, Job, Subject};
 use super::{Call, restart};
 
@@ -31,6 +34,7 @@ pub(super) struct ContainerJob<'a> {
     spec: &'a ContainerSpec,
     staged: &'a Staged,
     may_restart: bool,
+    accounts: Accounts,
     last: Option<ContainerState>,
     /// From the first plan of an apply: what takes it back, and the mounts that it changes.
     begun: Option<(Undo, Vec<Vec<String>>)>,
@@ -50,6 +54,7 @@ impl<'a> ContainerJob<'a> {
             spec,
             staged,
             may_restart: manifest.restart,
+            accounts: Accounts::default(),
             last: None,
             begun: None,
             needs_stop: false,
@@ -161,8 +166,15 @@ impl Job for ContainerJob<'_> {
         let guest = call.guest_of_kind(GuestKind::Container, self.vmid)?;
         let waiting = call.host().waiting_raw_edit(self.vmid)?;
         let raw = [guest.config.main().raw(), &waiting.removed].concat();
-        let facts = facts::gather(call, &guest, &raw, self.spec, self.staged)?;
+        let mut facts = facts::gather(call, &guest, &raw, self.spec, self.staged)?;
+        self.accounts.gather(call, &guest, self.spec, &mut facts)?;
         let plan = planner::plan(&guest, guest.config.effective(), self.spec, &facts);
+        if let Ok(plan) = &plan
+            && self.accounts.read_deferred(call, &guest, &facts, plan)?
+        {
+            return self.plan(call, known);
+        }
+        let plan = plan.map_err(|error| self.accounts.explain(error));
         if plan.as_ref().is_ok_and(|it| !it.steps.is_empty()) {
             known.guest.insert(self.vmid, Ok(Some(guest.clone())));
             known.device.extend(

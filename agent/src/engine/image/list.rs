@@ -44,6 +44,7 @@ pub(in crate::engine) fn each_folder(
     let mut visit = |id: &StorageId| visit(&host.storage_folder(id, content)?);
     if let Some(id) = only {
         call.caller.require_storage(id)?;
+        call.require_content(id, content)?;
         return visit(id).map(|()| Vec::new());
     }
     let storages = host.storages()?;

@@ -62,6 +62,8 @@ pub(super) fn max_size(call: &Call, spec: &ImageSpec) -> u64 {
 pub(super) fn examine(call: &Call, spec: &ImageSpec) -> Result<ImageState> {
     let host = call.host();
     authorise(call, spec)?;
+    call.require_content(&spec.storage, Content::Import)
+        .at("storage")?;
     let folder = host
         .storage_folder(&spec.storage, Content::Import)
         .at("storage")?;

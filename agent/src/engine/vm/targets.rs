@@ -7,7 +7,7 @@ use pvehatch_model::Step;
 use pvehatch_model::device::{Found, Hardware};
 use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_plan::Plan;
-use pvehatch_plan::vm::field_of;
+use pvehatch_plan::vm::{check_storages, field_of};
 use pvehatch_policy::Need;
 use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::Warning;
@@ -81,6 +81,7 @@ pub fn check(wanted: &WantedVm<'_>, plan: &Plan, inherited: &Section) -> Result<
             ..it
         }));
     }
+    check_storages(plan, inherited, &wanted.call.granted_storages()?)?;
     Ok(all)
 }
 
@@ -98,9 +99,10 @@ fn check_one(
 
     let mut warning = None;
     match resource {
-        Resource::Space(storage) => drop(host.storage(storage, Content::Images)?),
+        Resource::Space(storage) => wanted.call.require_content(storage, Content::Images)?,
         Resource::Snippet(id) if ignition::is_snippet(id.as_str()) => {
             let storage = &id.storage();
+            wanted.call.require_content(storage, Content::Snippets)?;
             let folder = host.storage_folder(storage, Content::Snippets)?;
             if !folder.storage.shared && host.members()?.nodes.len() > 1 {
                 let message =
@@ -112,7 +114,9 @@ fn check_one(
 
         Resource::Volume(id) => {
             let volume = host.volume(id)?;
-            host.storage(&id.storage(), Content::Images)?;
+            wanted
+                .call
+                .require_content(&id.storage(), Content::Images)?;
             let owner = volume.owner.filter(|owner| *owner != wanted.vmid);
             let listed = owner.map(|owner| Ok::<_, Error>(host.vmlist()?.guests.remove(&owner)));
             if listed
@@ -132,6 +136,7 @@ fn check_one(
             });
         }
         Resource::Iso(id) => {
+            wanted.call.require_content(&id.storage(), Content::Iso)?;
             let (folder, file) = host.locate(id, Content::Iso)?;
             if !host.files_in(&folder)?.iter().any(|name| name == file) {
                 return Err(missing(host, format!("ISO image {id}")));

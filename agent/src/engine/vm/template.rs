@@ -8,19 +8,6 @@ use pvehatch_proto::v1::Warning;
 use pvehatch_pve::Slot;
 use pvehatch_pve::qemu::{Medium, drives};
 
-/// The types of storage that are known to have base volumes.
-const WITH_BASES: [&str; 9] = [
-    "btrfs",
-    "cifs",
-    "dir",
-    "glusterfs",
-    "lvmthin",
-    "nfs",
-    "rbd",
-    "zfs",
-    "zfspool",
-];
-
 /// The slots of a template's own disks that should be base volumes, and are not.
 pub(super) fn unconverted(host: &Host, guest: &Guest) -> Result<Vec<Slot>> {
     if !guest.config.main().flag("template") {
@@ -30,7 +17,7 @@ pub(super) fn unconverted(host: &Host, guest: &Guest) -> Result<Vec<Slot>> {
     let disks = drives(guest.config.main()).filter(|(_, drive)| drive.medium() == Medium::Volume);
     let unconverted = disks.filter_map(|(key, drive)| {
         let id = drive.volume().filter(|id| !id.name().contains("base-"))?;
-        let has_bases = WITH_BASES.contains(&&*storages.get(&id.storage())?.kind);
+        let has_bases = storages.get(&id.storage())?.has_linked_clones()?;
         let is_own = storages.volume(&id).ok()?.owner == Some(guest.vmid);
         key.parse().ok().filter(|_| has_bases && is_own)
     });
