@@ -88,7 +88,9 @@ impl Accounts {
     /// Adds why mounting did not help.
     pub fn explain(&self, error: Error) -> Error {
         let failures = self.0.values().filter_map(|it| it.as_ref().err());
-        failures.fold(error, |error, cause| error.hint(cause.message()))
+        let lines =
+            failures.flat_map(|it| [&it.wire().message].into_iter().chain(&it.wire().hints));
+        lines.fold(error, Error::hint)
     }
 }
 
