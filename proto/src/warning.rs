@@ -67,13 +67,13 @@ codes! {
     NoNetwork "no_network" "A seed gives no NIC an address."
     NodeUnreachable "node_unreachable" "A watch has lost one of the nodes."
     NotBootable "not_bootable" "No disk is in the VM's boot order."
-    NotExported "not_exported" "A manifest cannot hold one of a container's settings."
+    NotExported "not_exported" "A manifest cannot hold one of a guest's settings."
     NotRemovable "not_removable" "An entry of `delete` names something that cannot be removed by itself."
     NvidiaUvmMissing "nvidia_uvm_missing" "The node has no /dev/nvidia-uvm yet, which CUDA needs."
     OwnerChanges "owner_changes" "A new id map changes who owns existing files, as the container sees them."
     PartitionsOverrun "partitions_overrun" "An image's partition table reaches past its end."
     PciDevice "pci_device" "Which driver and IOMMU group a PCI device has, and what the node loses with it."
-    PciInUse "pci_in_use" "Another VM is given the same PCI device."
+    PciInUse "pci_in_use" "Another guest is given the same PCI device."
     PendingRestart "pending_restart" "The guest has the settings, but is still running without some of them."
     RandomId "random_id" "The VM gets a new instance id at every start."
     RejectedLines "rejected_lines" "The config has lines that Proxmox ignores, and deletes with this change."
@@ -81,6 +81,7 @@ codes! {
     SecretLeftOut "secret_left_out" "An export leaves out a value that may hold a secret."
     SeedLags "seed_lags" "The seed disk is not what a start would write now."
     SeedRewritten "seed_rewritten" "The seed disk has another id, which a reboot from inside the guest would read."
+    SnapshotUnfinished "snapshot_unfinished" "A task that died has left a snapshot half made or half deleted."
     SnippetNotShared "snippet_not_shared" "Other nodes cannot reach one of the VM's snippets."
     StartProblem "start_problem" "Something that `doctor` would report stops the guest's start, or takes away what it was given."
     StopNeeded "stop_needed" "A change cannot be made while the container runs."
@@ -100,6 +101,7 @@ codes! {
     VisibleToBpg "visible_to_bpg" "bpg/proxmox sees these settings, and needs `ignore_changes` for them."
     VmIsLeft "vm_is_left" "Terraform forgets a VM, and it stays as it is."
     WindowsMetaData "windows_meta_data" "While its id is held, a Windows VM's meta data carries no password and no keys."
+    WrittenDespiteError "written_despite_error" "One of Proxmox's tools failed, but only after it had made the change."
 }
 
 impl WarningCode {

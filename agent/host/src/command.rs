@@ -138,6 +138,7 @@ impl Output {
         let reason = if said("detected modified configuration")
             || said("checksum mismatch (file change")
             || said("can't lock file")
+            || said("got lock request timeout")
         {
             Reason::Busy
         } else if said(" is locked (") {

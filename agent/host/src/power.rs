@@ -44,7 +44,10 @@ impl Host {
                 PowerAction::Unlock => guest.require_unlocked().is_ok(),
             })
         };
-        let output = self.run(&command)?;
+        let output = match (kind, action) {
+            (GuestKind::Vm, PowerAction::Start) => self.start_vm(vmid, &command)?,
+            _ => self.run(&command)?,
+        };
         let deadline = Instant::now() + ha_timeout;
         while !is_done()? {
             if through_ha && Instant::now() < deadline {

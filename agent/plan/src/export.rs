@@ -5,21 +5,24 @@ use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::Warning;
 use pvehatch_pve::config::Section;
 use pvehatch_pve::fields::{Group, Setting};
-use pvehatch_pve::keys;
+use pvehatch_pve::qemu::ImportMark;
 use pvehatch_pve::qemu::ignition::{self, Args};
+use pvehatch_pve::{Vmid, keys};
 
 use crate::draft::path;
 use crate::fields::GuestMessage;
 
 pub(crate) struct Export<'a, M> {
+    pub vmid: Vmid,
     pub settings: &'a Section,
     pub message: M,
     pub warnings: Vec<Warning>,
 }
 
 impl<'a, M: GuestMessage> Export<'a, M> {
-    pub fn new(settings: &'a Section) -> Self {
+    pub fn new(vmid: Vmid, settings: &'a Section) -> Self {
         Self {
+            vmid,
             settings,
             message: M::default(),
             warnings: Vec::new(),
@@ -32,6 +35,14 @@ impl<'a, M: GuestMessage> Export<'a, M> {
             field: path(field),
             ..code.warning(message)
         });
+    }
+
+    /// For what no key of a manifest stands for.
+    pub fn cannot_hold(&mut self, what: impl std::fmt::Display) {
+        let (kind, vmid) = (M::KIND, self.vmid);
+        let message = format!("{what} of {kind} {vmid} is left out: a manifest cannot hold it");
+        self.warnings
+            .push(WarningCode::NotExported.warning(message));
     }
 
     /// Exports the plain fields of a group. `key` is the config key, where its part has one.
@@ -57,6 +68,11 @@ impl<'a, M: GuestMessage> Export<'a, M> {
             "cicustom" if ignition::is_snippet(&value) => return None,
             "cicustom" if Hold::owner(&value).is_some() => {
                 let why = "it is a held id, which `pvehatch cloudinit pin` manages";
+                self.leave_out(&setting.path(), WarningCode::ValueLeftOut, why);
+                return None;
+            }
+            _ if setting.name() == "serial" && ImportMark::from_serial(&value).is_some() => {
+                let why = "it marks the disk as imported, and the manifest names no image";
                 self.leave_out(&setting.path(), WarningCode::ValueLeftOut, why);
                 return None;
             }

@@ -80,18 +80,22 @@ parts! {
     Vm {
         name description tags onboot ostype cpu cpu_flags cores sockets vcpus cpu_units cpu_limit
         numa memory balloon bios machine boot_order scsihw vga agent affinity hugepages arch args
-        hookscript;
+        hookscript cpu_hidden cpu_hv_vendor_id keep_hugepages ivshmem startup_order startup_delay
+        shutdown_timeout;
         create template disks efi_disk tpm nics pci usb serial_ports virtiofs audio watchdog
         cloud_init ignition delete
     }
     VmDisk {
-        cache aio discard iothread ssd backup replicate read_only;
+        cache aio discard iothread ssd backup replicate read_only serial wwn;
         image volume device iso storage size format
     }
     VmEfiDisk { r#type pre_enrolled_keys; storage }
     VmTpm { version; storage }
     VmNic { bridge model mac vlan firewall mtu queues rate link_down; }
-    VmPci { host mapping pcie rombar primary_gpu mdev romfile; }
+    VmPci {
+        host mapping pcie rombar primary_gpu mdev romfile legacy_igd vendor_id device_id
+        sub_vendor_id sub_device_id;
+    }
     VmUsb { host mapping usb3; }
     VmSerialPort { device; }
     VmVirtiofs { mapping cache direct_io expose_xattr expose_acl; }

@@ -12,6 +12,7 @@ mod draft;
 mod export;
 pub mod fields;
 pub mod image;
+pub mod lock;
 pub mod power;
 mod report;
 mod restart;

@@ -7,6 +7,7 @@ use pvehatch_model::{Guest, PowerAction, Step, Task};
 use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::Change;
 
+use crate::lock::{may_hold, stops_a_start, unfinished_snapshots};
 use crate::{Plan, guest_report};
 
 pub const SHUTDOWN_TIME: Duration = Duration::from_secs(180);
@@ -55,9 +56,8 @@ pub fn plan(guest: &Guest, goal: Goal, running: bool, ha: Option<&str>) -> Resul
             vec![PowerAction::Shutdown(time), PowerAction::Start],
         ),
     };
-    // Proxmox starts a hibernated VM, and a container that `pct mount` holds, in spite of the lock.
     let lock = guest.config.main().get("lock");
-    if running || !matches!(lock, Some("suspended" | "mounted")) {
+    if running || lock.is_some_and(stops_a_start) {
         guest.require_unlocked()?;
     }
     if actions.contains(&PowerAction::Start) {
@@ -104,7 +104,7 @@ pub fn plan_unlock(guest: &Guest, named: &str, tasks: &[Task]) -> Result<Plan> {
         );
         return Err(Error::new(Reason::GuestLocked, message).hint(hint));
     }
-    if let Some(task) = tasks.iter().find(|task| may_hold(task, guest, lock)) {
+    if let Some(task) = tasks.iter().find(|task| may_hold(task, guest.vmid, lock)) {
         let message = format!("{guest} stays locked: a {} task is running", task.kind);
         let hint = "wait for it, or stop it in Proxmox's task list";
         return Err(Error::new(Reason::InUse, message).hint(hint));
@@ -112,23 +112,11 @@ pub fn plan_unlock(guest: &Guest, named: &str, tasks: &[Task]) -> Result<Plan> {
     report
         .changes
         .push(Change::new("lock", Some(lock.to_owned()), None));
+    report.warnings.extend(unfinished_snapshots(guest));
     Ok(Plan::new(
         report,
         vec![step(guest, PowerAction::Unlock, false)],
     ))
-}
-
-fn may_hold(task: &Task, guest: &Guest, lock: &str) -> bool {
-    // A move of a volume to another guest is listed as "100-mp0>101-mp1".
-    let id = guest.vmid.to_string();
-    let is_named = task.subject.split(['-', '>']).any(|part| part == id);
-    is_named
-        || match (task.kind.as_str(), lock) {
-            ("vzdump", "backup") | ("migrateall", "migrate") => task.subject.is_empty(),
-            // A clone is listed under its source.
-            ("qmclone" | "vzclone", "clone" | "create") => true,
-            _ => false,
-        }
 }
 
 fn step(guest: &Guest, action: PowerAction, through_ha: bool) -> Step {

@@ -19,7 +19,7 @@ pub fn list(call: &Call) -> Result<Vec<HostDevice>> {
     let (host, caller) = (call.host(), &call.caller);
     let devices = host.devices();
     let inventory = devices.inventory();
-    let (users, names, node_name) = (users(call, &devices)?, host.pci_names(), host.node()?);
+    let (users, names, node_name) = (users(call, &devices, None)?, host.pci_names(), host.node()?);
     let describe = |kind: Kind, path: &str, hardware: Option<&Hardware>| {
         let pci = hardware.filter(|it| it.bus == Bus::Pci);
         let (vendor, product) = pci
@@ -116,12 +116,16 @@ pub(super) fn lack_of(call: &Call, set: DeviceSet, guest: &Guest) -> Error {
 }
 
 /// Each guest of this node, with the device paths, bus addresses and ids that it is given.
-fn users(call: &Call, devices: &Devices) -> Result<Vec<(Vmid, BTreeSet<String>)>> {
+pub(super) fn users(
+    call: &Call,
+    devices: &Devices,
+    only: Option<GuestKind>,
+) -> Result<Vec<(Vmid, BTreeSet<String>)>> {
     let host = call.host();
     let local = host.node()?;
     let mut users = Vec::new();
     for (vmid, listed) in host.vmlist()?.guests {
-        if listed.node != *local {
+        if listed.node != *local || only.is_some_and(|kind| kind != listed.kind) {
             continue;
         }
         let Some(config) = host.listed_config(local, listed.kind, vmid)? else {

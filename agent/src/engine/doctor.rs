@@ -16,7 +16,6 @@ use pvehatch_proto::v1::{DiagnoseResponse, Diagnosis};
 use pvehatch_pve::access::TokenId;
 use pvehatch_pve::config::Section;
 use pvehatch_pve::lxc::RawMount;
-use pvehatch_pve::storage::StorageConfig;
 use pvehatch_pve::{GuestKind, HostPath, Vmid};
 
 use super::{Call, in_parallel};
@@ -67,7 +66,11 @@ pub fn diagnose(call: &Call, scope: &Scope) -> Result<DiagnoseResponse> {
     }
     for guest in &guests {
         let mut problems = plan::guest::config_problems(guest.vmid, &guest.config);
-        problems.extend(missing_resources(host, &storages, guest));
+        let start = match guest.kind() {
+            GuestKind::Container => missing_resources(host, guest),
+            GuestKind::Vm => super::vm::start::problems(call, guest),
+        };
+        problems.extend(start.unwrap_or_else(|error| vec![check_failed("its start", &error)]));
         let settings = guest.config.effective();
         let sources = RawMount::all(settings.raw())
             .into_iter()
@@ -141,26 +144,34 @@ fn guests(call: &Call, scope: &Scope) -> Result<Vec<Guest>> {
     Ok(guests)
 }
 
-fn missing_resources(host: &Host, storages: &StorageConfig, guest: &Guest) -> Vec<Diagnosis> {
-    let is_there = |resource: &Resource| match resource {
+pub(super) fn is_there(host: &Host, resource: &Resource) -> Result<bool> {
+    match resource {
         Resource::Device(path) | Resource::BindSource(path) | Resource::FirmwareFile(path) => {
             node::has_path(host, path)
         }
         Resource::Pci(address) => node::has_pci_device(host, *address),
         Resource::Snippet(id) => {
-            let path = storages.volume(id).ok().and_then(|volume| volume.path);
+            let path = host
+                .storages()?
+                .volume(id)
+                .ok()
+                .and_then(|volume| volume.path);
             path.map_or(Ok(false), |path| node::has_path(host, path))
         }
-    };
-    let diagnose = |requirement: Requirement| match is_there(&requirement.resource) {
+    }
+}
+
+fn missing_resources(host: &Host, guest: &Guest) -> Result<Vec<Diagnosis>> {
+    let diagnose = |requirement: Requirement| match is_there(host, &requirement.resource) {
         Ok(true) => None,
         Ok(false) => Some(requirement.unmet(guest.vmid, guest.kind())),
         Err(error) => Some(check_failed(&requirement.key, &error)),
     };
-    Requirement::all(&guest.config)
+    let lock = pvehatch_plan::lock::stale(guest.vmid, guest.config.main(), &host.running_tasks()?);
+    let missing = Requirement::all(&guest.config)
         .into_iter()
-        .filter_map(diagnose)
-        .collect()
+        .filter_map(diagnose);
+    Ok(missing.chain(lock).collect())
 }
 
 fn cloud_init(host: &Host, guests: &[Guest]) -> Vec<Diagnosis> {

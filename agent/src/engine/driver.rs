@@ -236,6 +236,21 @@ pub(super) fn repeat<S>(
     Ok(report)
 }
 
+fn is_hot_plug(error: &Error) -> bool {
+    error.to_string().contains(": hotplug problem - ")
+}
+
+fn written_despite(error: &Error) -> Warning {
+    let (code, outcome) = match is_hot_plug(error) {
+        true => (WarningCode::HotPlugFailed, "the change waits for a restart"),
+        false => (WarningCode::WrittenDespiteError, "the config is as wanted"),
+    };
+    Warning {
+        hints: error.wire().hints.clone(),
+        ..code.warning(format!("{outcome}, though {}", error.message()))
+    }
+}
+
 fn not_applied(left: &[Change]) -> Error {
     let keys: Vec<&str> = left.iter().map(|change| change.key.as_str()).collect();
     let message = format!(
@@ -290,6 +305,20 @@ mod tests {
             count_to_two(&[Ok(0)]).error.unwrap().reason(),
             Reason::NotApplied
         );
+    }
+
+    #[test]
+    fn a_tool_that_fails_after_it_has_written_is_a_warning() {
+        let is_written = Cell::new(false);
+        let next = || Ok((Report::default(), (!is_written.get()).then_some(())));
+        let perform = |()| {
+            is_written.set(true);
+            Err(Error::new(Reason::CommandFailed, "too late"))
+        };
+        let report = repeat(next, perform, false).unwrap();
+        assert_eq!(report.error, None);
+        assert!(report.warnings[0].message.ends_with("too late"));
+        assert!(count_to_two(&[Err(Reason::CommandFailed)]).error.is_some());
     }
 
     #[test]

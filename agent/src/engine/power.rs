@@ -21,6 +21,8 @@ struct PowerJob<'a> {
     vmid: Vmid,
     wish: Wish<'a>,
     activity: Option<String>,
+    /// False within a manifest, whose plan has asked "will it start?" of the new settings.
+    checks_start: bool,
 }
 
 pub fn switch(call: &Call, vmid: Vmid, goal: Goal, dry_run: bool) -> Result<Report> {
@@ -49,10 +51,12 @@ impl<'a> PowerJob<'a> {
             vmid,
             wish,
             activity: None,
+            checks_start: false,
         }
     }
 
     fn carry_out(mut self, call: &Call, dry_run: bool) -> Result<Report> {
+        self.checks_start = matches!(self.wish, Wish::Reach(Goal::Start | Goal::Restart(_)));
         // A refusal does not wait for the guest's lock.
         let planned = driver::carry_out(call, &mut self, true)?;
         if matches!(self.wish, Wish::Reach(Goal::Start | Goal::Restart(_)))
@@ -80,6 +84,18 @@ impl Job for PowerJob<'_> {
 
     fn activity(&self) -> Option<String> {
         self.activity.clone()
+    }
+
+    fn review(&mut self, call: &Call, _: &Facts, plan: &mut Plan) -> Result<()> {
+        if self.checks_start && !plan.steps.is_empty() {
+            let guest = call.guest(self.vmid)?;
+            if guest.kind() == GuestKind::Vm {
+                plan.report
+                    .warnings
+                    .extend(super::vm::start::check_start(call, &guest)?);
+            }
+        }
+        Ok(())
     }
 
     fn plan(&mut self, call: &Call, facts: &mut Facts) -> Result<Plan> {

@@ -62,3 +62,15 @@ fn what_a_manifest_cannot_hold_is_named() {
         .warns("the option acl in mp1")
         .warns("only under [old]");
 }
+
+#[test]
+fn an_optional_port_that_is_unplugged_does_not_stop_a_restore() {
+    let sb = Sandbox::start();
+    let new = sb.config(100);
+    let port = "lxc.mount.entry: /dev/ttyACM0 dev/ttyACM0 none bind,optional,create=file";
+    sb.add_lines(&format!("{TUN_LINES}{port}"));
+    let exported = sb.run("export 100").ok().warns("/dev/ttyACM0");
+    sb.set_config(100, new);
+    sb.apply(&exported.stdout).ok();
+    assert!(sb.config(100).contains("dev/net/tun"));
+}

@@ -4,10 +4,13 @@ mod cloud_init;
 mod create;
 mod disks;
 mod examples;
+mod export;
 mod grants;
 mod ignition;
+mod passthrough;
 mod settings;
 mod stock;
+mod starts;
 
 use std::io::Read;
 

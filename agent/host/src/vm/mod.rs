@@ -4,13 +4,16 @@ mod ignition;
 
 use pvehatch_model::Changes;
 use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_proto::v1;
 use pvehatch_pve::fields::decode_ssh_keys;
 use pvehatch_pve::props::format_size;
+use pvehatch_pve::qemu::ignition::Args;
 use pvehatch_pve::qemu::{Drive, Medium, drives, is_drive};
-use pvehatch_pve::{Slot, Vmid};
+use pvehatch_pve::{Slot, Vmid, args};
 
 use super::{Command, Host, Tool};
 use crate::Scope;
+use crate::command::Output;
 
 impl Host {
     /// Runs `qm create` or `qm set` with each new value as an option.
@@ -38,6 +41,33 @@ impl Host {
         }
         let result = self.run(&command).map(drop);
         result.and(folder.remove(&keys_file))
+    }
+
+    /// Proxmox says only that QEMU has exited. QEMU's own words are in the task's log, on stdout.
+    pub(crate) fn start_vm(&self, vmid: Vmid, command: &Command) -> Result<Output> {
+        let mut output = self.query(command)?;
+        if output.code == 0 {
+            return Ok(output);
+        }
+        // QEMU quotes the argument that it stumbles over, and `args` may hold a secret.
+        let settings = self.guest(vmid)?.config.effective();
+        let rest = Args::parse(settings.get("args")).rest.unwrap_or_default();
+        let words = args::split(&rest).unwrap_or_default();
+        let values = words.iter().filter(|word| !word.starts_with('-'));
+        let log = values.fold(output.stdout.clone(), |log, value| {
+            log.replace(&format!(" {value}: "), " (hidden): ")
+        });
+        let is_cause = |line: &&str| {
+            ["kvm: ", "qemu-system-"]
+                .iter()
+                .any(|it| line.starts_with(it))
+                && !line.contains("warning: ")
+        };
+        let causes = Vec::from_iter(log.lines().filter(is_cause));
+        if output.stderr.contains("QEMU exited") && !causes.is_empty() {
+            output.stderr = format!("{}\n{}", output.stderr, causes.join("\n"));
+        }
+        Err(output.failure(command))
     }
 
     pub(crate) fn grow(&self, vmid: Vmid, slot: Slot, volume: &str, size: u64) -> Result<()> {
@@ -93,7 +123,12 @@ impl Host {
         // Some storages have no base volumes, so silence counts as success.
         match is_whole || output.stderr.trim().is_empty() {
             true => Ok(()),
-            false => Err(output.failure(&command)),
+            // Not `CommandFailed`, which an empty plan afterwards would excuse.
+            false => Err(v1::Error {
+                reason: Reason::NotApplied.into(),
+                ..output.failure(&command).into()
+            }
+            .into()),
         }
     }
 

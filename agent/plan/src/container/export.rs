@@ -2,15 +2,17 @@
 
 use pvehatch_model::Guest;
 use pvehatch_model::container::Delegation;
+use pvehatch_model::device::Found;
 use pvehatch_proto::WarningCode;
 use pvehatch_proto::v1::{self, Warning};
-use pvehatch_pve::HostPath;
 use pvehatch_pve::config::RawLine;
-use pvehatch_pve::fields::Group;
+use pvehatch_pve::fields::{Group, Setting};
 use pvehatch_pve::lxc::{
-    Device, IdKind, IdMap, IdRange, Mount, MountKind, RawDevice, RawMount, delegation,
+    Allow, Bind, Device, IdKind, IdMap, IdRange, Mount, MountKind, RawDevice, RawMount, delegation,
     is_mountable, stranded_raw_lines,
 };
+use pvehatch_pve::props::Props;
+use pvehatch_pve::{HostPath, Slot};
 
 use super::mounts::idmap_of;
 use super::raw_devices::{self, Rules};
@@ -19,16 +21,17 @@ use crate::export::Export;
 
 pub fn export(guest: &Guest, facts: &ContainerFacts) -> (v1::Container, Vec<Warning>) {
     let settings = guest.config.effective();
-    let mut export = Export::<v1::Container>::new(&settings);
-    export.devices(guest);
+    let mut export = Export::<v1::Container>::new(guest.vmid, &settings);
+    export.devices();
     // The raw lines that other parts of the manifest stand for.
     let mut explained = export.raw_devices(facts);
-    export.mounts(guest);
+    export.mounts();
     explained.extend(export.raw_mounts());
     export.copy(Group::Features, "");
     export.copy(Group::Container, "");
     explained.extend(export.idmap(guest, facts));
     export.lines(guest, explained);
+    export.name_other_keys();
 
     let Export {
         message,
@@ -41,16 +44,38 @@ pub fn export(guest: &Guest, facts: &ContainerFacts) -> (v1::Container, Vec<Warn
 }
 
 impl Export<'_, v1::Container> {
-    fn cannot_hold(&mut self, guest: &Guest, what: impl std::fmt::Display) {
-        let message = format!("{what} of {} is left out: a manifest cannot hold it", guest);
-        self.warnings
-            .push(WarningCode::NotExported.warning(message));
+    /// A manifest neither makes a container nor sets what any API token can.
+    fn name_other_keys(&mut self) {
+        let settings = self.settings;
+        let features = Props::parse(settings.get("features").unwrap_or_default(), None);
+        for (name, _) in features.iter() {
+            if Setting::find(Group::Features, "", name).is_none() {
+                self.cannot_hold(format_args!("the feature {name}"));
+            }
+        }
+        let is_volume = |slot| {
+            Mount::all(settings)
+                .iter()
+                .any(|it| it.slot == slot && it.kind() == MountKind::Volume)
+        };
+        let is_other = |key: &&str| match key.parse::<Slot>() {
+            Ok(slot) => !matches!(slot.family(), "dev" | "mp") || is_volume(slot),
+            Err(_) => !matches!(*key, "features" | "hookscript" | "lock" | "parent"),
+        };
+        let keys = Vec::from_iter(settings.iter().map(|(key, _)| key).filter(is_other));
+        if !keys.is_empty() {
+            let (vmid, keys) = (self.vmid, keys.join(", "));
+            let message = format!("what makes container {vmid} itself is left out: {keys}");
+            let hint = "a restore needs the container first, from Terraform or from a backup";
+            self.warnings
+                .push(WarningCode::NotExported.warning(message).hint(hint));
+        }
     }
 
-    fn devices(&mut self, guest: &Guest) {
+    fn devices(&mut self) {
         for device in Device::all(self.settings) {
             let Some(path) = device.path() else {
-                self.cannot_hold(guest, device.slot);
+                self.cannot_hold(device.slot);
                 continue;
             };
             let props = &device.props;
@@ -68,6 +93,17 @@ impl Export<'_, v1::Container> {
                 mode,
                 read_only: props.flag("deny-write").filter(|on| *on),
             };
+            for (option, _) in props.iter() {
+                let is_held = match option {
+                    "uid" => exported.user.is_some(),
+                    "gid" => exported.group.is_some(),
+                    "mode" => mode.is_some(),
+                    other => matches!(other, "path" | "deny-write"),
+                };
+                if !is_held {
+                    self.cannot_hold(format_args!("the option {option} in {}", device.slot));
+                }
+            }
             self.message
                 .devices
                 .insert(device.slot.to_string(), exported);
@@ -95,10 +131,18 @@ impl Export<'_, v1::Container> {
             {
                 continue;
             }
-            let optional = Some(device.has("optional"))
-                .filter(|it| *it != is_folder || found.is_some_and(|it| it.nodes().is_empty()));
-            explained.push(device.line);
-            explained.extend(covering.into_iter().chain(stale).map(|it| it.0));
+            explained.push(device.line.clone());
+            explained.extend(covering.iter().chain(&stale).map(|it| it.0.clone()));
+            let (path, found) = (&device.path, facts.devices.get(&device.path));
+            let is_optional = Bind::parse(&device.line).is_some_and(|it| it.has("optional"));
+            if is_optional && found.is_none_or(|it| it.nodes().is_empty()) {
+                let why = "it is optional and holds no device now, which would stop a restore";
+                self.leave_out(&["devices", path.as_str()], WarningCode::ValueLeftOut, why);
+                continue;
+            }
+            if let Some(found) = found {
+                self.name_what_differs(&device, found, &covering, uncovered.is_empty());
+            }
             let devices = &mut self.message.devices;
             if devices.values().all(|it| it.path != device.path.as_str()) {
                 let exported = v1::ContainerDevice {
@@ -115,7 +159,31 @@ impl Export<'_, v1::Container> {
         explained
     }
 
-    fn mounts(&mut self, guest: &Guest) {
+    /// A restore writes the agent's own lines for a device, and not those that are there.
+    fn name_what_differs(
+        &mut self,
+        device: &RawDevice,
+        found: &Found,
+        rules: &[(RawLine, Allow)],
+        is_allowed: bool,
+    ) {
+        let path = &device.path;
+        let own = RawDevice::new(path, matches!(found, Found::Folder { .. })).line;
+        let (own, present) = (Bind::parse(&own), Bind::parse(&device.line));
+        let options = present.iter().flat_map(|it| &it.options);
+        for option in options.filter(|it| own.as_ref().is_none_or(|own| !own.has(it))) {
+            self.cannot_hold(format_args!("the option {option} in the entry for {path}"));
+        }
+        let own = raw_devices::wanted_rules(found);
+        for (line, _) in rules.iter().filter(|(_, allow)| !own.contains(allow)) {
+            self.cannot_hold(format_args!("the exact rule `{}` for {path}", line.value()));
+        }
+        if !is_allowed {
+            self.cannot_hold(format_args!("the raw form, without a rule, of {path}"));
+        }
+    }
+
+    fn mounts(&mut self) {
         for mount in Mount::all(self.settings) {
             let (slot, props) = (mount.slot, &mount.props);
             let mut exported = v1::ContainerMount {
@@ -131,20 +199,17 @@ impl Export<'_, v1::Container> {
                     exported.source = Some(source.to_string());
                     exported.target = Some(target.to_string());
                     let known = ["backup", "idmap", "mp", "ro", "shared", "volume"];
-                    for (option, _) in props
-                        .iter()
-                        .filter(|it| !known.contains(&it.0) && *it != ("replicate", "0"))
-                    {
-                        self.cannot_hold(guest, format_args!("the option {option} in {slot}"));
+                    for (option, _) in props.iter().filter(|it| !known.contains(&it.0)) {
+                        self.cannot_hold(format_args!("the option {option} in {slot}"));
                     }
                 }
                 _ => {
-                    self.cannot_hold(guest, slot);
+                    self.cannot_hold(slot);
                     continue;
                 }
             }
             if idmap_of(props).is_none() {
-                self.cannot_hold(guest, format_args!("the option idmap in {slot}"));
+                self.cannot_hold(format_args!("the option idmap in {slot}"));
             }
             if exported != v1::ContainerMount::default() {
                 self.message.mounts.insert(slot.to_string(), exported);
@@ -215,7 +280,7 @@ impl Export<'_, v1::Container> {
                     "it may hold a secret",
                 ),
                 text if text.parse::<RawLine>().is_ok() => self.message.lxc.push(text),
-                _ => self.cannot_hold(guest, format_args!("a line {}", line.key())),
+                _ => self.cannot_hold(format_args!("a line {}", line.key())),
             }
             explained.push(line);
         }

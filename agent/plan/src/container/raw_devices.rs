@@ -68,7 +68,7 @@ pub(super) fn rules(lines: &[RawLine], device: &RawDevice, devices: &Devices) ->
     }
 }
 
-fn wanted_rules(found: &Found) -> Vec<Allow> {
+pub(super) fn wanted_rules(found: &Found) -> Vec<Allow> {
     let mut allows: Vec<Allow> = (found.nodes().iter())
         .map(|node| match found {
             Found::Folder { .. } => Allow::for_folder(node.number),

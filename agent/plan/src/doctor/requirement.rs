@@ -3,8 +3,8 @@
 use pvehatch_proto::v1::{Diagnosis, DiagnosisCode as Code};
 use pvehatch_pve::config::{GuestConfig, Section};
 use pvehatch_pve::lxc::{Bind, Device, Mount, MountKind};
-use pvehatch_pve::qemu::{self, Entry, PciAddress};
-use pvehatch_pve::{GuestKind, Vmid, VolumeId, args};
+use pvehatch_pve::qemu::{self, PciAddress};
+use pvehatch_pve::{GuestKind, Vmid, VolumeId};
 
 /// Something on the node that a config names.
 #[derive(Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub struct Requirement {
 }
 
 impl Requirement {
-    fn new(key: impl ToString, resource: Resource) -> Self {
+    pub(crate) fn new(key: impl ToString, resource: Resource) -> Self {
         Self {
             key: key.to_string(),
             resource,
@@ -34,23 +34,17 @@ impl Requirement {
         }
     }
 
-    /// A container's devices and bind sources.
-    pub(crate) fn of_container(settings: &Section) -> Vec<Self> {
-        of_container(settings)
-    }
-
-    /// Everything else that a guest's next start looks for.
+    /// Everything that a container's next start looks for.
     pub fn all(config: &GuestConfig) -> Vec<Self> {
         let next = config.effective();
-        let mut all = match config.kind() {
-            GuestKind::Container => Vec::new(),
-            GuestKind::Vm => of_vm(&next),
-        };
-        let hookscript = next
-            .get("hookscript")
-            .and_then(|volume| volume.parse().ok());
-        all.extend(hookscript.map(|volume| Self::new("hookscript", Resource::Snippet(volume))));
+        let mut all = of_container(&next);
+        all.extend(Self::hookscript(&next));
         all
+    }
+
+    pub(crate) fn hookscript(settings: &Section) -> Option<Self> {
+        let volume = settings.get("hookscript")?.parse().ok()?;
+        Some(Self::new("hookscript", Resource::Snippet(volume)))
     }
 
     /// The diagnosis for when it is not there.
@@ -155,41 +149,4 @@ fn of_container(config: &Section) -> Vec<Requirement> {
         }
     });
     devices.chain(mounts).chain(raw).collect()
-}
-
-/// USB devices are left out, because QEMU starts without them and attaches them when they appear.
-fn of_vm(config: &Section) -> Vec<Requirement> {
-    let mut all = Vec::new();
-    for (slot, value) in config.slots("hostpci") {
-        let entry = Entry::parse("hostpci", value);
-        let addresses = entry
-            .get("host")
-            .and_then(|list| PciAddress::parse_list(list).ok());
-        all.extend(
-            addresses
-                .into_iter()
-                .flatten()
-                .map(|address| Requirement::new(slot, Resource::Pci(address))),
-        );
-    }
-    let serial = config
-        .slots("serial")
-        .into_iter()
-        .map(|(slot, path)| (slot.to_string(), path.to_owned()));
-    let disks = qemu::drives(config).map(|(key, drive)| (key.to_owned(), drive.file().to_owned()));
-    let paths = serial
-        .chain(disks)
-        .filter(|(_, path)| path.starts_with('/'));
-    all.extend(paths.map(|(key, path)| Requirement::new(key, Resource::Device(path))));
-
-    // Without a cloud-init drive, Proxmox never reads the snippets.
-    if qemu::seed_drive(config).is_some() {
-        let parts = Entry::parse("cicustom", config.get("cicustom").unwrap_or_default());
-        let volumes = parts.iter().filter_map(|(_, volume)| volume.parse().ok());
-        all.extend(volumes.map(|volume| Requirement::new("cicustom", Resource::Snippet(volume))));
-    }
-    let items = config.get("args").and_then(|line| args::fw_cfgs(line).ok());
-    let files = items.into_iter().flatten().filter_map(|item| item.file);
-    all.extend(files.map(|path| Requirement::new("args", Resource::FirmwareFile(path))));
-    all
 }

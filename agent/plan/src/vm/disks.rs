@@ -263,6 +263,29 @@ pub fn place_seed(draft: &mut VmDraft<'_>, wanted: &VmSpec, is_running: bool) ->
     Ok(())
 }
 
+/// Proxmox writes a running disk's new serial number or WWN at once, and tells QEMU nothing.
+pub fn note_new_identities(draft: &mut VmDraft<'_>) {
+    let is_renamed = |(key, new): &(&str, Drive)| {
+        let old = draft.before.get(key).map(|it| Drive::parse(key, it));
+        let differs = |old: Drive| {
+            ["serial", "wwn"]
+                .iter()
+                .any(|it| old.0.get(it) != new.0.get(it))
+        };
+        old.filter(|old| old.file() == new.file())
+            .is_some_and(differs)
+    };
+    let keys = drives(&draft.after).filter(is_renamed);
+    for key in Vec::from_iter(keys.map(|(key, _)| key.to_owned())) {
+        let message = format!("the guest sees the new serial or wwn of {key} only after a restart");
+        let warning = WarningCode::PendingRestart.warning(message);
+        draft.warn_at(
+            &field_of(&key),
+            warning.hint("to restart it, add --restart"),
+        );
+    }
+}
+
 pub fn growth(draft: &mut VmDraft<'_>, wanted: &VmSpec, facts: &VmFacts<'_>) -> Result<Vec<Step>> {
     let mut growth = Vec::new();
     for (&slot, disk) in &wanted.disks {

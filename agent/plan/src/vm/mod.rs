@@ -11,6 +11,7 @@ mod report;
 mod settings;
 mod spec;
 mod storages;
+pub mod startable;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -100,6 +101,7 @@ pub fn plan(wanted: &VmSpec, facts: &VmFacts<'_>) -> Result<VmPlan> {
     settings::check_together(&mut draft, wanted)?;
     if facts.running {
         draft.note_pending();
+        disks::note_new_identities(&mut draft);
     } else {
         draft.reissue_pending();
     }

@@ -135,7 +135,7 @@ fn set_password(draft: &mut VmDraft<'_>, password: &str, facts: &VmFacts<'_>) ->
     Ok(())
 }
 
-/// Refuses what Proxmox would store and then fail to start, and what it would refuse halfway.
+/// Refuses an incomplete device, and what Proxmox would refuse halfway.
 /// Only what changes is looked at, so that a VM's present faults block nothing else.
 pub fn check_together(draft: &mut VmDraft<'_>, wanted: &VmSpec) -> Result<()> {
     for key in &wanted.devices {
@@ -156,14 +156,6 @@ pub fn check_together(draft: &mut VmDraft<'_>, wanted: &VmSpec) -> Result<()> {
             "balloon",
             format!("balloon is more than the memory of {memory} MiB"),
         );
-    }
-    let cores = (number("cores").unwrap_or(1)).saturating_mul(number("sockets").unwrap_or(1));
-    if differ(&["vcpus", "cores", "sockets"]) && number("vcpus").is_some_and(|n| n > cores) {
-        return refuse("vcpus", format!("vcpus is more than its {cores} cores"));
-    }
-    let numa = draft.after.flag("numa");
-    if differ(&["hugepages", "numa"]) && draft.after.get("hugepages").is_some() && !numa {
-        return refuse("hugepages", "hugepages needs `numa: true`".to_owned());
     }
     let vga = Entry::parse("vga", draft.after.get("vga").unwrap_or_default());
     if let Some(port) = vga.get("type").filter(|kind| kind.starts_with("serial"))
@@ -207,15 +199,9 @@ fn device_problem(draft: &VmDraft<'_>, key: &str) -> Option<String> {
     let entry = Entry::parse(key, draft.after.get(key).unwrap_or_default());
     let has = |prop| entry.get(prop).is_some();
     let is_static = |prop| entry.get(prop).is_some_and(|address| address.contains('/'));
-    let is_q35 = draft
-        .after
-        .get("machine")
-        .is_some_and(|m| m.contains("q35"));
     let problem = match Group::of_key(key)? {
         Group::Pci | Group::Usb if !has("host") && !has("mapping") => "needs a host or a mapping",
         Group::Virtiofs if !has("dirid") => "needs a mapping",
-        Group::Pci if !draft.differs(key) && !draft.differs("machine") => return None,
-        Group::Pci if entry.is_on("pcie") && !is_q35 => "has pcie, which needs `machine: q35`",
         Group::IpConfigs if !draft.differs(key) => return None,
         Group::IpConfigs if has("gw") && !is_static("ip") => {
             "would have a gateway without a fixed ip; give one, or delete its gateway"

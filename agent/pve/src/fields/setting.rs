@@ -60,6 +60,11 @@ impl Setting {
         &self.key
     }
 
+    /// The option that holds it; `None` if it is the key's whole value.
+    pub fn property(&self) -> Option<&'static str> {
+        Some(self.field.prop).filter(|prop| !prop.is_empty())
+    }
+
     /// The manifest keys that lead to it from a guest.
     pub fn path(&self) -> Vec<&str> {
         [self.group.path(&self.key), vec![self.name()]].concat()

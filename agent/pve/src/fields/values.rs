@@ -123,6 +123,31 @@ pub fn mediated_type(text: &str) -> Checked {
     accept(text, is_word(text, "_-"), "a type such as i915-GVTg_V5_4")
 }
 
+/// Proxmox decodes percent signs on the way to QEMU, so none is let through.
+pub fn serial_number(text: &str) -> Checked {
+    let expected = "a serial number of at most 20 letters, digits, dots, dashes and underscores";
+    accept(text, is_word(text, "._-") && text.len() <= 20, expected)
+}
+
+/// Proxmox needs the `0x`, which `lspci` does not print.
+pub fn hex_id(text: &str, length: usize) -> Checked {
+    let digits = text.strip_prefix("0x").unwrap_or(text);
+    let valid = digits.len() == length && digits.bytes().all(|b| b.is_ascii_hexdigit());
+    let value = valid.then(|| format!("0x{}", digits.to_ascii_lowercase()));
+    value.ok_or_else(|| refuse(text, format_args!("0x and {length} hex digits")))
+}
+
+pub fn hyper_v_vendor(text: &str) -> Checked {
+    let valid = is_word(text, "") && text.len() <= 12;
+    accept(text, valid, "at most 12 letters and digits")
+}
+
+/// QEMU makes a PCI region of the size, and does not start with any other.
+pub fn power_of_two(text: String) -> Checked {
+    let valid = text.parse().is_ok_and(u32::is_power_of_two);
+    accept(&text, valid, "a power of two, such as 32 or 64")
+}
+
 pub fn user(text: &str) -> Checked {
     let name = text.strip_prefix('_').unwrap_or(text);
     accept(text, is_word(name, "._-@"), "a user name")

@@ -132,6 +132,12 @@ fn resources(need: KeyNeed, name: &str, text: &str, whole: &str) -> Option<Vec<R
             device => Resource::Usb(device),
         },
         KeyNeed::Mapping(kind) => Resource::Mapping(kind, text.to_owned()),
+        // By its name, a VM would share the memory of any other VM.
+        KeyNeed::Feature
+            if name == "ivshmem" && props::split(text).any(|it| it.0 != Some("size")) =>
+        {
+            return None;
+        }
         KeyNeed::Feature => Resource::Feature(name.to_owned()),
         KeyNeed::FileSystems => {
             let feature = |kind| Resource::Feature(format!("{name}={kind}"));

@@ -38,13 +38,13 @@ pub(super) const KEYS: &[Row] = &[
     row("serialN",                 Port,                 Open,   Restart,         NoPaths),
     row("parallelN",               Port,                 Open,   Restart,         Never),
     row("startup",                 Feature,              Open,   Now,             Admin),
-    row("affinity amd-sev arch hugepages intel-tdx keephugepages spice_enhancements",
+    row("affinity amd-sev arch hugepages intel-tdx ivshmem keephugepages spice_enhancements",
                                    Feature,              Open,   Restart,         Never),
     row("args",                    Args,            UnlessPlain, Restart,         Never),
     row("hookscript",              Hookscript,           Open,   Now,             Never),
     // Deleting an unused volume destroys it.
     row("unusedN",                 Owner,                Open,   Now,             May),
-    row("ivshmem lock parent running-nets-host-mtu runningcpu runningmachine snapstate snaptime
+    row("lock parent running-nets-host-mtu runningcpu runningmachine snapstate snaptime
          vmstate",                 Owner,                Open,   Restart,         Never),
 ];
 

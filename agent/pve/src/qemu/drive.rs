@@ -65,6 +65,12 @@ impl Drive {
         self.0.get("serial").and_then(ImportMark::from_serial)
     }
 
+    /// Whether its volume is an ISO image, whatever `media` says.
+    pub fn holds_iso_file(&self) -> bool {
+        self.volume()
+            .is_some_and(|id| id.name().starts_with("iso/"))
+    }
+
     pub fn medium(&self) -> Medium {
         let file = self.file();
         if file.starts_with('/') || file == "cdrom" {

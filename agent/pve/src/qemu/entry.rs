@@ -26,6 +26,7 @@ impl Entry {
             "agent" => Some("enabled"),
             "boot" => Some("legacy"),
             "cpu" => Some("cputype"),
+            "startup" => Some("order"),
             "memory" => Some("current"),
             _ => None,
         };

@@ -2,6 +2,7 @@
 
 mod across;
 mod facts;
+pub(super) mod start;
 mod targets;
 mod template;
 
@@ -155,6 +156,11 @@ impl Job for VmJob<'_> {
                 &snippets,
             ));
         }
+        let restarts = self.manifest.restart && pvehatch_plan::waits(&plan.report);
+        if restarts || !plan.steps.is_empty() {
+            let wanted = self.wanted(call);
+            warnings.extend(start::check_change(&wanted, guest, &plan.after, restarts)?);
+        }
         plan.report.warnings.extend(warnings);
         Ok(())
     }
@@ -180,8 +186,9 @@ impl Job for VmJob<'_> {
     }
 }
 
-pub fn export(_: &Call, guest: &Guest) -> Result<(v1::Vm, Vec<Warning>)> {
-    Ok(planner::export(&guest.config.effective()))
+pub fn export(call: &Call, guest: &Guest) -> Result<(v1::Vm, Vec<Warning>)> {
+    let is_running = call.host().is_running(GuestKind::Vm, guest.vmid)?;
+    Ok(planner::export(guest, is_running))
 }
 
 /// Ignition runs once. The node can tell that a VM has booted, but only of a new one that it never has.

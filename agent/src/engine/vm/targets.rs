@@ -1,6 +1,6 @@
 //! Checks that what a plan newly gives a VM is there and fit for use.
 //!
-//! `qm set` checks few of these, and the VM then fails to start.
+//! `qm set` checks few of these. Whether the VM as a whole will start is asked in `start`.
 
 use pvehatch_host::Host;
 use pvehatch_model::Step;
@@ -144,19 +144,23 @@ fn check_one(
         }
         Resource::Disk(path) | Resource::Port(path) => {
             let is_disk = matches!(resource, Resource::Disk(_));
-            if !matches!(host.find_device(path)?, Some(Found::Node(node)) if node.number.block == is_disk)
+            let kind = if is_disk { "block" } else { "character" };
+            let node = match host.find_device(path)? {
+                Some(Found::Node(node)) if node.number.block == is_disk => node,
+                _ => return Err(missing(host, format!("{kind} device {path}"))),
+            };
+            // Any link is a name that somebody has chosen.
+            if node.path == *path
+                && let Some(stable) = host.devices().inventory().stable.get(path)
             {
-                let kind = if is_disk { "block" } else { "character" };
-                return Err(missing(host, format!("{kind} device {path}")));
+                let message = format!("{path} may be another device after the node's next boot");
+                let hint = format!("use its stable name, {stable}");
+                warning = Some(WarningCode::UnstableDevice.warning(message).hint(hint));
             }
         }
         Resource::Pci(address) => {
             let mut functions = host.pci_functions();
             functions.retain(|function| function.is_at(*address));
-            if functions.is_empty() {
-                let hint = "`pvehatch device list` shows the devices that the client may use";
-                return Err(missing(host, format!("PCI device {address}")).hint(hint));
-            }
             return pci_warnings(wanted, &functions, named);
         }
         Resource::Mapping(kind, name) if *kind != "cpu" && !host.has_mapping(kind, name)? => {
@@ -200,24 +204,16 @@ fn pci_warnings(
         let bound = driver.map_or("no driver".to_owned(), |driver| {
             format!("the driver {driver}")
         });
-        let mut warning = match function.iommu_group {
-            Some(group) => {
-                let message =
-                    format!("{address} ({id}) has {bound}, and is in IOMMU group {group}");
-                WarningCode::PciDevice.warning(message)
-            }
-            None => WarningCode::NoIommu
-                .warning(format!("{address} ({id}) has {bound}, and no IOMMU group"))
-                .hint(
-                    "the VM cannot start until the IOMMU is on in the node's firmware and kernel",
-                ),
+        let Some(group) = function.iommu_group else {
+            continue;
         };
+        let message = format!("{address} ({id}) has {bound}, and is in IOMMU group {group}");
+        let mut warning = WarningCode::PciDevice.warning(message);
         if driver.is_some_and(|driver| driver != "vfio-pci") {
             warning =
                 warning.hint("the node, and its containers, lose the device when the VM starts");
         }
-        let group = all.iter().filter(|other| other.iommu_group.is_some());
-        let group = group.filter(|other| other.iommu_group == function.iommu_group);
+        let group = all.iter().filter(|other| other.iommu_group == Some(group));
         let others = Vec::from_iter(
             group
                 .filter(|other| !is_named(other))

@@ -108,6 +108,10 @@ fn disk(wire: &v1::VmDisk, key: &str) -> Result<Disk> {
         let message = format!("{key} takes only one of image, volume, device and iso");
         return Err(Error::invalid(message));
     }
+    if wire.image.is_some() && wire.serial.is_some() {
+        let error = invalid("serial", "takes no serial with an image");
+        return Err(error.hint("the serial number of an imported disk records its image"));
+    }
     let format = wire.format.as_deref().map(|format| {
         let known = ["raw", "qcow2", "vmdk"]
             .into_iter()

@@ -99,3 +99,11 @@ running, pending changes are taken back:
   running: true
   vm: { cores: 2, scsihw: virtio-scsi-single }
 running, with a restart: { running: true, restart: true, vm: { cores: 4 } }
+options for passthrough:
+  vm:
+    { cpu_hidden: true, cpu_hv_vendor_id: example, keep_hugepages: true, ivshmem: 32, vga: none,
+      startup_order: 1, startup_delay: 60, shutdown_timeout: 300,
+      disks: { scsi0: { serial: EX0001, wwn: "0x5000c500a1b2c3d4" } },
+      pci: { hostpci0: { host: "00:02.0", legacy_igd: true, vendor_id: "0x8086", device_id: "0412",
+                         sub_vendor_id: "0x1028", sub_device_id: "0x05A4" } } }
+  export: true
