@@ -100,7 +100,7 @@ fn a_containers_missing_device_is_reported() {
 #[test]
 fn a_vms_missing_card_disk_or_serial_port_is_reported() {
     let sb = healthy();
-    let lines = "hostpci0: 03:00,pcie=1\nscsi1: /dev/sdx\nserial0: socket\nserial1: /dev/ttyS7\nusb0: host=1a86:7523\n";
+    let lines = "hostpci0: 03:00,rombar=0\nscsi1: /dev/sdx\nserial0: socket\nserial1: /dev/ttyS7\nusb0: host=1a86:7523\n";
     assert_eq!(
         vm(&sb, lines),
         [

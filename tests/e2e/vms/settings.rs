@@ -103,7 +103,11 @@ fn a_pci_device_must_exist_and_its_group_driver_and_users_are_reported() {
     sb.add_vm(300, "hostpci3: 01:00\n");
     sb.add_vm(5000, "hostpci0: 0000:01:00.0\n");
     let pass = |host: &str| vm(200, &format!("pci: {{ hostpci0: {{ host: '{host}' }} }}"));
-    assert_refused(&sb, &pass("09:00.0"), "no PCI device 0000:09:00.0");
+    assert_refused(
+        &sb,
+        &pass("09:00.0"),
+        "0000:09:00.0, which is not on the node",
+    );
     assert_refused(&sb, &pass("01:00"), "--add-pci 0000:01:00.1");
 
     let plan = sb

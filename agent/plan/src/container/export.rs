@@ -132,10 +132,15 @@ impl Export<'_, v1::Container> {
                 continue;
             }
             explained.push(device.line.clone());
-            explained.extend(covering.iter().chain(&stale).map(|it| it.0.clone()));
             let (path, found) = (&device.path, facts.devices.get(&device.path));
-            let is_optional = Bind::parse(&device.line).is_some_and(|it| it.has("optional"));
-            if is_optional && found.is_none_or(|it| it.nodes().is_empty()) {
+            let is_empty = found.is_none_or(|it| it.nodes().is_empty());
+            explained.extend(covering.iter().map(|it| it.0.clone()));
+            // Beside a device that is absent, a rule for a whole driver may serve anything.
+            for (line, _) in stale.iter().filter(|it| !is_empty || it.1.minor.is_some()) {
+                self.cannot_hold(format_args!("the stale rule `{}` for {path}", line.value()));
+                explained.push(line.clone());
+            }
+            if is_empty && Bind::parse(&device.line).is_some_and(|it| it.has("optional")) {
                 let why = "it is optional and holds no device now, which would stop a restore";
                 self.leave_out(&["devices", path.as_str()], WarningCode::ValueLeftOut, why);
                 continue;

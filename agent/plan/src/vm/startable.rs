@@ -134,7 +134,8 @@ fn refuse_or_warn(
                 _ => Reason::PreconditionFailed,
             };
             let error = Error::new(reason, message).at_path(&field);
-            return Err(it.fixes.iter().fold(error, Error::hint));
+            // The others take the setting out of a config, which may not have it yet.
+            return Err(it.fixes.iter().take(1).fold(error, Error::hint));
         }
         let code = match it.code() {
             Code::PciUsedByContainer => WarningCode::PciInUse,

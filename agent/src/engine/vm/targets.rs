@@ -15,7 +15,7 @@ use pvehatch_pve::config::Section;
 use pvehatch_pve::keys::{Resource, mentions};
 use pvehatch_pve::qemu::{Drive, Entry, Medium, PciAddress, holds_volume, ignition};
 use pvehatch_pve::storage::Content;
-use pvehatch_pve::{GuestKind, Vmid, VolumeId};
+use pvehatch_pve::{GuestKind, Vmid};
 
 use super::WantedVm;
 
@@ -172,16 +172,13 @@ fn check_one(
             );
         }
 
-        Resource::Snippet(id) if !has_snippet(wanted, id)? => {
-            return Err(missing(host, format!("snippet {id}")));
+        Resource::Snippet(id) if !wanted.staged.snippets.contains_key(id) => {
+            // This fails for a storage that holds no snippets.
+            host.read_snippet(id)?;
         }
         _ => {}
     }
     Ok(Vec::from_iter(warning))
-}
-
-fn has_snippet(wanted: &WantedVm<'_>, id: &VolumeId) -> Result<bool> {
-    Ok(wanted.staged.snippets.contains_key(id) || wanted.call.host().read_snippet(id)?.is_some())
 }
 
 /// Each function's driver, its IOMMU group, and who else is given it.
