@@ -85,7 +85,6 @@ codes! {
     SnippetNotShared "snippet_not_shared" "Other nodes cannot reach one of the VM's snippets."
     StartProblem "start_problem" "Something that `doctor` would report stops the guest's start, or takes away what it was given."
     StopNeeded "stop_needed" "A change cannot be made while the container runs."
-    WrittenWithError "written_with_error" "Proxmox's tool failed, but reading back shows that it made the change."
     NoLongerOptional "no_longer_optional" "A device that was optional is now in a slot, and the container needs it to start."
     StaleDeviceNumber "stale_device_number" "A raw cgroup rule names a number that its device no longer has."
     StartWillFail "start_will_fail" "The guest's next start will fail."

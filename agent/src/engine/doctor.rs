@@ -67,7 +67,7 @@ pub fn diagnose(call: &Call, scope: &Scope) -> Result<DiagnoseResponse> {
     for guest in &guests {
         let mut problems = plan::guest::config_problems(guest.vmid, &guest.config);
         let start = match guest.kind() {
-            GuestKind::Container => missing_resources(host, guest),
+            GuestKind::Container => container_problems(call, guest),
             GuestKind::Vm => super::vm::start::problems(call, guest),
         };
         problems.extend(start.unwrap_or_else(|error| vec![check_failed("its start", &error)]));
@@ -76,10 +76,7 @@ pub fn diagnose(call: &Call, scope: &Scope) -> Result<DiagnoseResponse> {
             .into_iter()
             .map(|it| it.source);
         problems.extend(replaceable(host, "raw source", sources, &settings));
-        if guest.kind() == GuestKind::Container {
-            let found = super::container::start_problems(call, guest);
-            problems.extend(found.unwrap_or_else(|error| vec![check_failed("its start", &error)]));
-        }
+
         found.extend(
             problems
                 .into_iter()
@@ -161,17 +158,21 @@ pub(super) fn is_there(host: &Host, resource: &Resource) -> Result<bool> {
     }
 }
 
-fn missing_resources(host: &Host, guest: &Guest) -> Result<Vec<Diagnosis>> {
-    let diagnose = |requirement: Requirement| match is_there(host, &requirement.resource) {
-        Ok(true) => None,
-        Ok(false) => Some(requirement.unmet(guest.vmid, guest.kind())),
-        Err(error) => Some(check_failed(&requirement.key, &error)),
-    };
-    let lock = pvehatch_plan::lock::stale(guest.vmid, guest.config.main(), &host.running_tasks()?);
-    let missing = Requirement::all(&guest.config)
-        .into_iter()
-        .filter_map(diagnose);
-    Ok(missing.chain(lock).collect())
+fn container_problems(call: &Call, guest: &Guest) -> Result<Vec<Diagnosis>> {
+    let (host, mut found) = (call.host(), super::container::start_problems(call, guest)?);
+    if let Some(script) = Requirement::hookscript(&guest.config.effective()) {
+        match is_there(host, &script.resource) {
+            Ok(true) => {}
+            Ok(false) => found.push(script.unmet(guest.vmid, guest.kind())),
+            Err(error) => found.push(check_failed(&script.key, &error)),
+        }
+    }
+    found.extend(pvehatch_plan::lock::stale(
+        guest.vmid,
+        guest.config.main(),
+        &host.running_tasks()?,
+    ));
+    Ok(found)
 }
 
 fn cloud_init(host: &Host, guests: &[Guest]) -> Vec<Diagnosis> {

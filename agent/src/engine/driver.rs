@@ -8,7 +8,7 @@ use pvehatch_model::{Facts, Step};
 use pvehatch_plan::{Origins, Plan, Staged};
 use pvehatch_policy::{Approved, Denial};
 use pvehatch_proto::WarningCode;
-use pvehatch_proto::v1::{Change, Report};
+use pvehatch_proto::v1::{Change, Report, Warning};
 use pvehatch_pve::{Vmid, VolumeId};
 
 use super::Call;
@@ -202,7 +202,7 @@ pub(super) fn repeat<S>(
                 {
                     false
                 }
-                // A tool can fail after it has written.
+                // A tool can fail after it has written, and a VM's failed hot-plug stays pending.
                 Err(error) if error.reason() == Reason::CommandFailed && !once => {
                     failure = Some(error);
                     true
@@ -215,10 +215,7 @@ pub(super) fn repeat<S>(
                 if steps.is_some() && rest.changes == left {
                     return Err(error);
                 }
-                let message = format!("the change was written, although {}", error.message());
-                report
-                    .warnings
-                    .push(WarningCode::WrittenWithError.warning(message));
+                report.warnings.push(written_despite(&error));
             }
             stages += usize::from(performed);
             if performed && steps.is_some() && (rest.changes == left || stages >= MOST_STAGES) {

@@ -59,14 +59,6 @@ impl<'a> PowerJob<'a> {
         self.checks_start = matches!(self.wish, Wish::Reach(Goal::Start | Goal::Restart(_)));
         // A refusal does not wait for the guest's lock.
         let planned = driver::carry_out(call, &mut self, true)?;
-        if matches!(self.wish, Wish::Reach(Goal::Start | Goal::Restart(_)))
-            && !planned.changes.is_empty()
-        {
-            let guest = call.guest(self.vmid)?;
-            if guest.kind() == GuestKind::Container {
-                super::container::require_startable(call, &guest)?;
-            }
-        }
         if dry_run {
             Ok(planned)
         } else {
@@ -93,6 +85,8 @@ impl Job for PowerJob<'_> {
                 plan.report
                     .warnings
                     .extend(super::vm::start::check_start(call, &guest)?);
+            } else {
+                super::container::require_startable(call, &guest)?;
             }
         }
         Ok(())

@@ -14,10 +14,10 @@ fn a_native_mount_says_what_it_blocks_before_it_is_added() {
         .warns("snapshots, cloning and migration")
         .warns("ignore_changes = [mount_point]");
     sb.run(add).ok();
-    sb.assert_line("mp255: /srv/media,mp=/mnt/media,ro=1");
+    sb.assert_line("mp255: /srv/media,mp=/mnt/media,replicate=0,ro=1");
     sb.run("mount add 100 /srv/media /mnt/media --writable --shared")
         .ok();
-    sb.assert_line("mp255: /srv/media,mp=/mnt/media,shared=1");
+    sb.assert_line("mp255: /srv/media,mp=/mnt/media,replicate=0,shared=1");
     sb.run("mount remove 100 /srv/media")
         .ok()
         .warns("name /mnt/media");
@@ -136,7 +136,7 @@ fn a_mount_has_its_own_idmap_where_proxmox_has_that() {
     sb.assert_refused(add, "needs pve-container 6.1.6");
     sb.set_package_version("pve-container", "6.1.6");
     add(&sb).ok();
-    sb.assert_line("mp255: /srv/media,mp=/m,idmap=u:1000:1000:1;g:44:44:1");
+    sb.assert_line("mp255: /srv/media,mp=/m,idmap=u:1000:1000:1;g:44:44:1,replicate=0");
     assert_eq!(sb.read("/etc/subuid"), "root:100000:65536\n");
 }
 

@@ -110,7 +110,7 @@ fn a_tool_that_fails_after_it_has_written_has_made_its_change() {
     sb.add_lines("dev0: /dev/ttyUSB7");
     sb.run("mount add 100 /srv/media /m")
         .ok()
-        .warns("the change was written, although");
+        .warns("the config is as wanted, though");
 }
 
 #[test]

@@ -9,8 +9,8 @@ mod grants;
 mod ignition;
 mod passthrough;
 mod settings;
-mod stock;
 mod starts;
+mod stock;
 
 use std::io::Read;
 

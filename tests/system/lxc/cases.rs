@@ -55,7 +55,6 @@ const APPROVED: [&str; 7] = [
     "lxc.idmap: u 0 100000 65536",
     "lxc.idmap: g 0 100000 65536",
     "lxc.idmap: u 70000 2000 1",
-    "lxc.mount.entry: /srv/plain mnt/in none bind 0 0",
     "lxc.mount.entry: /srv/absent opt none bind,create=dir 0 0",
     "lxc.mount.entry: /srv/plain/file opt none bind,create=dir 0 0",
     "lxc.mount.entry: /srv/pool opt none rbind,create=dir 0 0",

@@ -132,7 +132,7 @@ impl Export<'_, v1::Container> {
                 continue;
             }
             explained.push(device.line.clone());
-            let (path, found) = (&device.path, facts.devices.get(&device.path));
+            let path = &device.path;
             let is_empty = found.is_none_or(|it| it.nodes().is_empty());
             explained.extend(covering.iter().map(|it| it.0.clone()));
             // Beside a device that is absent, a rule for a whole driver may serve anything.
@@ -140,11 +140,8 @@ impl Export<'_, v1::Container> {
                 self.cannot_hold(format_args!("the stale rule `{}` for {path}", line.value()));
                 explained.push(line.clone());
             }
-            if is_empty && Bind::parse(&device.line).is_some_and(|it| it.has("optional")) {
-                let why = "it is optional and holds no device now, which would stop a restore";
-                self.leave_out(&["devices", path.as_str()], WarningCode::ValueLeftOut, why);
-                continue;
-            }
+            let optional =
+                Some(device.has("optional")).filter(|it| *it != is_folder || (*it && is_empty));
             if let Some(found) = found {
                 self.name_what_differs(&device, found, &covering, uncovered.is_empty());
             }
@@ -173,7 +170,12 @@ impl Export<'_, v1::Container> {
         is_allowed: bool,
     ) {
         let path = &device.path;
-        let own = RawDevice::new(path, matches!(found, Found::Folder { .. })).line;
+        let own = RawDevice::new(
+            path,
+            matches!(found, Found::Folder { .. }),
+            device.has("optional"),
+        )
+        .line;
         let (own, present) = (Bind::parse(&own), Bind::parse(&device.line));
         let options = present.iter().flat_map(|it| &it.options);
         for option in options.filter(|it| own.as_ref().is_none_or(|own| !own.has(it))) {
@@ -204,7 +206,10 @@ impl Export<'_, v1::Container> {
                     exported.source = Some(source.to_string());
                     exported.target = Some(target.to_string());
                     let known = ["backup", "idmap", "mp", "ro", "shared", "volume"];
-                    for (option, _) in props.iter().filter(|it| !known.contains(&it.0)) {
+                    for (option, _) in props
+                        .iter()
+                        .filter(|it| !known.contains(&it.0) && *it != ("replicate", "0"))
+                    {
                         self.cannot_hold(format_args!("the option {option} in {slot}"));
                     }
                 }

@@ -1,7 +1,7 @@
 //! What must be on the node for a guest to start.
 
 use pvehatch_proto::v1::{Diagnosis, DiagnosisCode as Code};
-use pvehatch_pve::config::{GuestConfig, Section};
+use pvehatch_pve::config::Section;
 use pvehatch_pve::lxc::{Bind, Device, Mount, MountKind};
 use pvehatch_pve::qemu::{self, PciAddress};
 use pvehatch_pve::{GuestKind, Vmid, VolumeId};
@@ -34,15 +34,12 @@ impl Requirement {
         }
     }
 
-    /// Everything that a container's next start looks for.
-    pub fn all(config: &GuestConfig) -> Vec<Self> {
-        let next = config.effective();
-        let mut all = of_container(&next);
-        all.extend(Self::hookscript(&next));
-        all
+    /// A container's devices and bind sources.
+    pub(crate) fn of_container(settings: &Section) -> Vec<Self> {
+        of_container(settings)
     }
 
-    pub(crate) fn hookscript(settings: &Section) -> Option<Self> {
+    pub fn hookscript(settings: &Section) -> Option<Self> {
         let volume = settings.get("hookscript")?.parse().ok()?;
         Some(Self::new("hookscript", Resource::Snippet(volume)))
     }

@@ -10,8 +10,8 @@ mod password;
 mod report;
 mod settings;
 mod spec;
-mod storages;
 pub mod startable;
+mod storages;
 
 use std::collections::{BTreeMap, BTreeSet};
 

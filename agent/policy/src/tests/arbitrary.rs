@@ -103,6 +103,7 @@ fn other_steps(world: &World) -> Vec<Step> {
         full: true,
         storage: None,
         pool,
+        target: None,
     };
     let storage = || "local".parse().unwrap();
     let mut steps = vec![

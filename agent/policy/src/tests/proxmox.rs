@@ -10,6 +10,7 @@ fn clone_200() -> Step {
         full: true,
         storage: Some("local".parse().unwrap()),
         pool: None,
+        target: None,
     }
 }
 

@@ -213,8 +213,8 @@ impl Settings {
 
 /// Whether an export leaves out this raw `lxc.*` line, so that its absence there tells nothing.
 pub fn is_secret_line(line: &str) -> bool {
-    let key = line.split([':', '=']).next().unwrap_or_default();
-    pvehatch_pve::keys::is_secret(pvehatch_pve::GuestKind::Container, key.trim())
+    line.parse::<pvehatch_pve::config::RawLine>()
+        .is_ok_and(|it| it.is_secret())
 }
 
 fn drop_nulls(value: &mut Value) {
