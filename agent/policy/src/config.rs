@@ -81,6 +81,10 @@ impl Judge<'_> {
                     && one.resource != Resource::Unlisted
                     && has(all, one))
         };
+        // A NIC without a bridge reaches the node, whichever of its properties changes.
+        let is_separate = |it: &Resource| {
+            is_separate(it) && !(key.starts_with("net") && matches!(it, Resource::Feature(_)))
+        };
         let gone = old.iter().filter(|it| !stays(&new, it));
         let gone = gone.filter(|it| is_separate(&it.resource) || !has(&new, it));
         let staying = new

@@ -143,9 +143,9 @@ impl<'a> Judge<'a> {
             // It renames each disk and makes it read-only.
             Step::MakeTemplate { vmid, disks: _ } => {
                 let (kind, settings) = self.settings(*vmid)?;
-                for (key, drive) in
-                    drives(&settings).filter(|(_, it)| it.medium() == Medium::Volume)
-                {
+                let disks = settings.iter().filter(|(key, _)| qemu::holds_volume(key));
+                let disks = disks.map(|(key, value)| (key, Drive::parse(key, value)));
+                for (key, drive) in disks.filter(|(_, it)| it.medium() == Medium::Volume) {
                     self.kept_value(kind, *vmid, key, drive.file());
                 }
             }

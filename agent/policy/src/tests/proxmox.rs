@@ -133,3 +133,15 @@ fn a_tag_that_comes_or_goes_is_judged_as_the_datacenter_says() {
         );
     }
 }
+
+#[test]
+fn any_change_of_a_nic_without_a_bridge_needs_its_feature() {
+    let nic = "virtio=BC:24:11:00:00:01";
+    let mut world = World::new("", &format!("net1: {nic},link_down=1"));
+    world.refuses(
+        "",
+        world.set(200, "net1", nic),
+        "--add-feature user-network",
+    );
+    world.passes("features = ['user-network']", world.set(200, "net1", nic));
+}

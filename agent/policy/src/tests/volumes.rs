@@ -41,3 +41,15 @@ fn a_volume_belongs_to_each_guest_that_names_it_however_that_spells_it() {
         }
     }
 }
+
+#[test]
+fn a_template_needs_its_firmware_volumes_like_its_disks() {
+    for key in ["scsi1", "efidisk0", "tpmstate0"] {
+        let mut world = World::new("", &format!("{key}: thin:vm-5000-disk-0"));
+        let step = Step::MakeTemplate {
+            vmid: id(200),
+            disks: Default::default(),
+        };
+        world.refuses("", step, "--add-storage thin");
+    }
+}
