@@ -89,6 +89,9 @@ impl Host {
             let is_remote = |it: &Storage| matches!(&*it.kind, "nfs" | "cifs" | "cephfs");
             if !storages.get(&area.storage).is_some_and(is_remote) {
                 area.path = self.resolved(&area.path);
+                area.ignores_case = storages
+                    .get(&area.storage)
+                    .map_or(Ok(false), |it| self.is_on_cifs(it))?;
             }
         }
         Ok(areas)

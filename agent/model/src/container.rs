@@ -32,13 +32,14 @@ pub enum FileKind {
 
 impl BindSource {
     /// A folder above it that is a container's: one of the ids that containers run as owns it, or
-    /// the container with these settings has it mounted writable.
+    /// the container with these settings has it mounted writable. Above a link, any loose folder counts.
     pub fn owned_by_container(&self, settings: &Section) -> Option<&HostPath> {
         let writable = Vec::from_iter(binds(settings).filter(|it| !it.is_read_only()));
         let is_mounted = |folder: &HostPath| writable.iter().any(|it| folder.is_within(&it.source));
+        let is_swapped = matches!(self.state, SourceState::Link(_));
         let mut loose = self.loose.iter();
         loose
-            .find(|(folder, uid)| *uid >= FIRST_CONTAINER_ID || is_mounted(folder))
+            .find(|(folder, uid)| is_swapped || *uid >= FIRST_CONTAINER_ID || is_mounted(folder))
             .map(|(folder, _)| folder)
     }
 }

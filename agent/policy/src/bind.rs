@@ -4,20 +4,36 @@ use std::collections::BTreeSet;
 
 use pvehatch_model::container::{Delegation, NewFolder, SourceState};
 use pvehatch_model::error::{Error, Reason};
-use pvehatch_model::{Guest, Step, Unanswered};
+use pvehatch_model::{Facts, Guest, Step, Unanswered};
 use pvehatch_pve::lxc::{Bind, RawMount, is_privileged};
 use pvehatch_pve::storage::{Content, Overlap};
 use pvehatch_pve::{GuestKind, HostPath, Vmid, VolumeId};
 
-use crate::Need;
 use crate::action::sharing;
 use crate::config::Handling;
 use crate::judge::{Judge, Verdict};
+use crate::{Caller, Denial, Need};
+
+/// Ask this before a look at the source, which would tell of files in a storage's content.
+pub fn check_source(
+    caller: &Caller,
+    bind: &Bind,
+    action: &str,
+    facts: &Facts,
+) -> Result<(), Denial> {
+    let mut judge = Judge::new(caller, &[], facts);
+    let granted = judge.require(Need::Bind(&bind.source), action);
+    judge.note(
+        "",
+        granted.and_then(|()| judge.storage_content(bind, action)),
+    );
+    judge.verdict()
+}
 
 impl Judge<'_> {
     /// A source that lies in a storage's content is judged as that content. Any other overlap needs
     /// the owner to approve this very mount.
-    pub fn bind(&self, bind: &Bind, action: &str) -> Verdict {
+    pub fn storage_content(&self, bind: &Bind, action: &str) -> Verdict {
         for area in self.facts.storage_areas(&())? {
             let Some(overlap) = area.overlap(bind.source.as_path()) else {
                 continue;
@@ -51,6 +67,11 @@ impl Judge<'_> {
                 .require(Need::LxcLine(&bind.line().to_string()), action);
             return Ok(approved.map_err(|error| error.hint(format!("or {why}")))?);
         }
+        Ok(())
+    }
+
+    pub fn bind(&self, bind: &Bind, action: &str) -> Verdict {
+        self.storage_content(bind, action)?;
         if bind.is_read_only() {
             return Ok(());
         }

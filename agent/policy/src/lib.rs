@@ -26,6 +26,7 @@ mod undo;
 pub mod volume;
 
 pub use self::approve::{Approved, Denial, Refusal, approve, check};
+pub use self::bind::check_source;
 pub use self::caller::{Caller, Writer};
 pub use self::held::check_held;
 pub use self::need::Need;

@@ -353,3 +353,18 @@ fn a_usb_disk_input_device_or_nic_needs_its_own_entry_also_within_its_bus() {
         adds.iter().for_each(|add| drop(sb.run(add).ok()));
     }
 }
+
+#[test]
+fn a_refusal_does_not_tell_which_files_another_guests_volume_has() {
+    let sb = Sandbox::start();
+    sb.append(
+        "/etc/pve/storage.cfg",
+        "dir: bulk\n\tpath /srv/bulk\n\tcontent rootdir\n\n",
+    );
+    let volume = "/srv/bulk/images/5001/subvol-5001-disk-0.subvol";
+    sb.write(format!("{volume}/secret"), "");
+    for name in ["secret", "absent"] {
+        sb.run(&format!("mount add 100 {volume}/{name} /m --dry-run"))
+            .fails("may not mount");
+    }
+}

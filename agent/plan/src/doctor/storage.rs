@@ -43,12 +43,12 @@ pub fn overlapping_roots<'a>(
             .iter()
             .find(|it| it.overlap(Path::new(root)).is_some())?;
         let message = format!(
-            "the bind root {root} overlaps the storage {}, whose content cannot be mounted through it",
+            "the bind root {root} overlaps the storage {}, whose content needs more than the root to be mounted",
             area.storage
         );
         let diagnosis = Diagnosis::warning(Code::BindRootOverlapsStorage, root, message);
         Some(diagnosis.fix(format!(
-            "grant folders beside {} instead",
+            "grant folders that neither hold {} nor lie in it",
             area.path.display()
         )))
     };

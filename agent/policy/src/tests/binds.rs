@@ -156,3 +156,36 @@ fn a_folder_in_which_a_container_could_replace_a_raw_source_is_not_mounted_or_st
         "can write to /srv/app",
     );
 }
+
+#[test]
+fn another_case_is_no_way_into_a_storage_on_cifs() {
+    let mut world = World::new("", "");
+    world.refuses(
+        GRANT,
+        world.set(100, "mp0", "/srv/nas/DUMP,mp=/m"),
+        "overlaps",
+    );
+    world.passes(GRANT, world.set(100, "mp0", "/srv/bulk/DUMP,mp=/m"));
+}
+
+#[test]
+fn a_raw_source_that_has_become_a_link_in_a_loose_folder_stops_a_start() {
+    let mut world = World::new("lxc.mount.entry: /srv/app/db db none bind", "");
+    let (path, folder) = (
+        "/srv/app/db".parse::<pvehatch_pve::HostPath>().unwrap(),
+        "/srv/app".parse().unwrap(),
+    );
+    let source = BindSource {
+        folders: Vec::new(),
+        state: SourceState::Link(path.clone()),
+        loose: vec![(folder, 0)],
+    };
+    world.0.bind_source.insert(path, Ok(source));
+    let start = Step::Power {
+        kind: GuestKind::Container,
+        vmid: id(100),
+        action: PowerAction::Start,
+        through_ha: false,
+    };
+    world.refuses("power = true", start, "can write to /srv/app");
+}

@@ -191,4 +191,4 @@ impl World {
     }
 }
 
-const STORAGES: &str = "dir: bulk\n\tpath /srv/bulk\n\tcontent images,iso,snippets,backup\n\nzfspool: tank\n\tpool tank\n\nlvmthin: thin\n\tvgname pve\n\n";
+const STORAGES: &str = "cifs: nas\n\tpath /srv/nas\n\tcontent backup\n\ndir: bulk\n\tpath /srv/bulk\n\tcontent images,iso,snippets,backup\n\nzfspool: tank\n\tpool tank\n\nlvmthin: thin\n\tvgname pve\n\n";

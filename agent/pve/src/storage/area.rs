@@ -11,6 +11,8 @@ pub struct Area {
     pub storage: StorageId,
     pub content: Content,
     pub path: PathBuf,
+    /// As CIFS does.
+    pub ignores_case: bool,
     /// Only what is named for a guest is content, as in a ZFS pool that has other datasets too.
     by_name: bool,
 }
@@ -38,6 +40,7 @@ impl Storage {
             storage: self.id.clone(),
             content,
             path,
+            ignores_case: self.kind == "cifs",
             by_name,
         };
         let mut content = self.content.clone();
@@ -61,8 +64,12 @@ impl Storage {
 impl Area {
     /// By name alone, so neither path may hold a link.
     pub fn overlap(&self, path: &Path) -> Option<Overlap> {
-        let Ok(rest) = path.strip_prefix(&self.path) else {
-            return self.path.starts_with(path).then_some(Overlap::Holds);
+        let [own, path] = [&self.path, path].map(|it| match self.ignores_case {
+            true => PathBuf::from(it.to_string_lossy().to_uppercase().to_lowercase()),
+            false => it.to_owned(),
+        });
+        let Ok(rest) = path.strip_prefix(&own) else {
+            return own.starts_with(path).then_some(Overlap::Holds);
         };
         let names = Vec::from_iter(rest.iter().filter_map(|it| it.to_str()));
         let volume = |name: &str| {

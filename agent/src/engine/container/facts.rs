@@ -4,19 +4,19 @@ use std::collections::BTreeSet;
 
 use pvehatch_host::device::Devices;
 use pvehatch_host::doctor::file_kind;
-use pvehatch_model::Guest;
 use pvehatch_model::device::Found;
 use pvehatch_model::error::{At, Result};
-use pvehatch_plan::Staged;
+use pvehatch_model::{Facts, Guest};
 use pvehatch_plan::container::startable::{self, StartFacts};
 use pvehatch_plan::container::{ContainerFacts, ContainerSpec, Deletion, DeviceName};
+use pvehatch_plan::{Origins, Staged};
 use pvehatch_policy::{self as policy, Need};
 use pvehatch_pve::DevicePath;
 use pvehatch_pve::config::{RawLine, Section};
-use pvehatch_pve::lxc::{Device, IdKind, IdRange, Mount, RawDevice, RawMount};
+use pvehatch_pve::lxc::{Bind, Device, IdKind, IdRange, Mount, RawDevice, RawMount};
 
 use crate::engine::look_up::script;
-use crate::engine::{Call, device};
+use crate::engine::{Call, device, driver};
 
 /// `raw` is every raw line that the container has, or is still running with.
 pub(super) fn gather(
@@ -176,8 +176,21 @@ fn gather_sources(
         };
         let look_up = || {
             if !present.contains(source) {
-                let action = format_args!("mount {source} in {guest}");
-                call.caller.require(Need::Bind(source), action)?;
+                let action = format!("mount {source} in {guest}");
+                let bind = Bind::new(
+                    source,
+                    wanted.target.as_ref().unwrap_or(source),
+                    wanted.read_only == Some(true),
+                );
+                let check =
+                    |facts: &Facts| policy::check_source(&call.caller, &bind, &action, facts);
+                driver::judged(
+                    call,
+                    None,
+                    &mut Facts::default(),
+                    &Origins::default(),
+                    check,
+                )?;
             }
             call.host().bind_source(source)
         };
