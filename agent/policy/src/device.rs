@@ -81,6 +81,13 @@ pub fn require(
             }
             let mut unsettled = nodes.iter().filter(|node| !is_named || !is_harmless(node));
             unsettled.try_for_each(|node| {
+                // A disk's name can tell of a guest.
+                if node.number.block && !caller.allows(Need::ExactDevice(&node.path)) {
+                    return Err(caller.forbid(
+                        &action,
+                        "it holds a disk, which must be granted by its exact name",
+                    ));
+                }
                 let action = format_args!("{action}, because it holds {}", node.path);
                 require_node(caller, node, action)
             })

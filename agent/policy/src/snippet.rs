@@ -106,18 +106,8 @@ impl Judge<'_> {
                 .caller
                 .require(Need::Snippet(file_name(volume)), action);
             named.map_err(|error| error.hint(hint))?;
-            require_users(
-                self.caller,
-                volume,
-                &Vec::from_iter(
-                    self.facts
-                        .snippet_uses(volume)?
-                        .iter()
-                        .filter(|it| it.role != Role::Code)
-                        .cloned(),
-                ),
-                action,
-            )?;
+            let uses = self.facts.snippet_uses(volume)?;
+            require_users(self.caller, volume, uses, action).map_err(|error| error.hint(hint))?;
         }
         match script? {
             Some(script) => self.require(Need::Hookscript(&script.sha256), action),

@@ -368,3 +368,19 @@ fn a_refusal_does_not_tell_which_files_another_guests_volume_has() {
             .fails("may not mount");
     }
 }
+
+#[test]
+fn a_failed_start_does_not_bring_back_a_feature_that_the_owner_has_taken_away() {
+    let sb = Sandbox::builder()
+        .grant(["--power", "--feature", "fuse"])
+        .start();
+    sb.tool(["pct", "set", "100", "--features", "keyctl=1"])
+        .ok();
+    sb.tool(["pct", "start", "100"]).ok();
+    sb.tool(["pct", "set", "100", "--features", "nesting=1"])
+        .ok();
+    sb.fault("pct start 100", Fault::Fail("no".into()));
+    sb.manage_and_restart("features: { fuse: true }")
+        .fails("did not start");
+    sb.assert_line("features: nesting=1");
+}

@@ -227,7 +227,15 @@ impl Job for ContainerJob<'_> {
         }
         if call.caller.is_changing() && self.begun.is_none() {
             // What earlier applies left pending is taken back too, if the grant covers it.
-            let whole = self.since_start(call, state)?;
+            // A key in which the owner has something pending too would get back what was taken from it.
+            let whole = self.since_start(call, state)?.filter(|(base, whole)| {
+                let mut keys = base.iter().chain(whole.after.iter()).map(|(key, _)| key);
+                keys.all(|key| {
+                    [base, &plan.after]
+                        .iter()
+                        .any(|it| it.get(key) == whole.after.get(key))
+                })
+            });
             let whole = whole.and_then(|(base, plan)| {
                 restart::undo(call, guest, Some(base), &plan, self.staged).ok()
             });
