@@ -67,6 +67,15 @@ fn cloud_config_warning(content: &[u8]) -> Option<Warning> {
         Ok(text) if text.trim_start().starts_with(CLOUD_CONFIG) => {
             "it is UTF-16 or starts with a byte order mark; save it as plain UTF-8".to_owned()
         }
+        Ok(text)
+            if text.starts_with(['`', '-'])
+                && text
+                    .lines()
+                    .nth(1)
+                    .is_some_and(|it| it.trim_end() == CLOUD_CONFIG) =>
+        {
+            format!("{CLOUD_CONFIG} is not its first line")
+        }
         Err(error) if is_plain => error.to_string(),
         _ => return None,
     };
@@ -103,6 +112,13 @@ mod tests {
 
     fn warning(content: impl AsRef<[u8]>) -> String {
         cloud_config_warning(content.as_ref()).map_or(String::new(), |warning| warning.message)
+    }
+
+    #[test]
+    fn a_line_above_the_header_draws_a_warning() {
+        for above in ["```yaml", "---"] {
+            assert!(warning(format!("{above}\n#cloud-config\n")).contains("not its first line"));
+        }
     }
 
     #[test]
