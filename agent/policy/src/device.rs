@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use pvehatch_model::device::{Bus, Found, Hardware, Node};
-use pvehatch_model::error::Result;
+use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_pve::DevicePath;
 use pvehatch_pve::lxc::{Allow, DeviceNumber};
 
@@ -83,10 +83,9 @@ pub fn require(
             unsettled.try_for_each(|node| {
                 // A disk's name can tell of a guest.
                 if node.number.block && !caller.allows(Need::ExactDevice(&node.path)) {
-                    return Err(caller.forbid(
-                        &action,
-                        "it holds a disk, which must be granted by its exact name",
-                    ));
+                    let message = format!("this client may not {action}, because it holds a disk");
+                    let hint = "a wildcard never matches one; give each its own --add-device";
+                    return Err(Error::new(Reason::NotGranted, message).hint(hint));
                 }
                 let action = format_args!("{action}, because it holds {}", node.path);
                 require_node(caller, node, action)

@@ -8,7 +8,7 @@ use pvehatch_model::error::{Error, Reason};
 use pvehatch_model::{Facts, Guest, PowerAction, Step, Unanswered};
 use pvehatch_pve::config::Section;
 use pvehatch_pve::lxc::is_privileged;
-use pvehatch_pve::qemu::{self, Drive, Medium, drives};
+use pvehatch_pve::qemu::{self, Drive, Medium};
 use pvehatch_pve::{GuestKind, StorageId, Vmid, VolumeId, keys};
 
 use crate::{Caller, Denial, Need, Refusal};

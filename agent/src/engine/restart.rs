@@ -82,8 +82,9 @@ pub(super) fn around(
 ) -> Result<()> {
     let vmid = guest.vmid;
     power::check_restart(&call.refreshed()?, vmid)?;
-    power::reach(call, vmid, Goal::Shutdown(SHUTDOWN_TIME))
-        .map_err(|error| error.hint("what has been written is kept, and waits for a restart"))?;
+    power::reach(call, vmid, Goal::Shutdown(SHUTDOWN_TIME)).map_err(|error| {
+        error.hint("the settings that were written are kept, and wait for a restart")
+    })?;
     let start = || power::reach(call, vmid, Goal::Start);
     let (cause, undo) = match (change().and_then(|()| start()), undo) {
         (Ok(()), _) => {

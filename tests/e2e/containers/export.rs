@@ -69,7 +69,7 @@ fn an_optional_port_that_is_unplugged_does_not_stop_a_restore() {
     let new = sb.config(100);
     let port = "lxc.mount.entry: /dev/ttyACM0 dev/ttyACM0 none bind,optional,create=file";
     sb.add_lines(&format!("{TUN_LINES}{port}"));
-    let exported = sb.run("export 100").ok().warns("/dev/ttyACM0");
+    let exported = sb.run("export 100").ok().prints("optional: true");
     sb.set_config(100, new);
     sb.apply(&exported.stdout).ok();
     assert!(sb.config(100).contains("dev/net/tun"));

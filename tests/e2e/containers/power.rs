@@ -41,9 +41,10 @@ fn hot_plugged_is_told_from_pending_in_the_plan_and_after() {
         );
         assert_eq!(outcome(&sb, command), expected, "{command}");
     }
+    sb.allow("--add-device /dev/kvm");
     sb.set_package_version("pve-container", "5.2.7");
     assert_eq!(
-        outcome(&sb, "device add 100 gpu --dry-run"),
+        outcome(&sb, "device add 100 /dev/kvm --dry-run"),
         "pending_restart"
     );
     assert_eq!(actions(&sb), "set set set set");
@@ -52,7 +53,7 @@ fn hot_plugged_is_told_from_pending_in_the_plan_and_after() {
 #[test]
 fn a_restart_happens_only_when_asked_for_and_needed() {
     let sb = running();
-    sb.run("device add 100 gpu --restart").ok();
+    sb.run("device add 100 /dev/kvm --restart").ok();
     assert_eq!(actions(&sb), "set");
     for settings in [
         "features: { keyctl: true }",

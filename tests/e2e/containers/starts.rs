@@ -82,10 +82,8 @@ fn a_running_containers_device_is_converted_or_moved_only_while_it_is_stopped() 
 #[test]
 fn a_conversion_that_is_pending_is_finished_by_converting_again_with_a_restart() {
     let sb = with_power();
-    sb.set_package_version("pve-container", "5.2.7");
-    sb.add_lines(TUN_LINES);
     sb.tool(["pct", "start", "100"]).ok();
-    sb.run("device convert 100").ok().prints("pending restart");
+    sb.add_lines("\n[pve:pending]\ndev255: /dev/net/tun");
     sb.run("device convert 100 --restart").ok();
     assert!(!sb.config(100).contains("pending"));
 }

@@ -51,7 +51,7 @@ const PASTED: [&str; 4] = [
     "lxc.idmap: u 0 100000 65536\nlxc.idmap: g 0 100000 65536",
 ];
 /// Raw lines that the owner has approved, wisely or not.
-const APPROVED: [&str; 7] = [
+const APPROVED: [&str; 6] = [
     "lxc.idmap: u 0 100000 65536",
     "lxc.idmap: g 0 100000 65536",
     "lxc.idmap: u 70000 2000 1",

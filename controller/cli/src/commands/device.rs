@@ -7,7 +7,8 @@ use pvehatch_proto::ShortName;
 use pvehatch_proto::v1::device_service_client::DeviceServiceClient;
 use pvehatch_proto::v1::manifest_service_client::ManifestServiceClient;
 use pvehatch_proto::v1::{
-    Container, ContainerDevice, ExportRequest, HostDevice, ListDevicesRequest, Manifest,
+    Container, ContainerDevice, ExportRequest, HostDevice, HostDeviceKind, ListDevicesRequest,
+    Manifest,
 };
 use serde_json::json;
 
