@@ -71,6 +71,8 @@ fn an_optional_port_that_is_unplugged_does_not_stop_a_restore() {
     sb.add_lines(&format!("{TUN_LINES}{port}"));
     let exported = sb.run("export 100").ok().prints("optional: true");
     sb.set_config(100, new);
-    sb.apply(&exported.stdout).ok();
+    sb.allow("--add-device /dev/ttyACM*");
+    sb.apply(&exported.stdout).ok().warns("does not exist now");
+    sb.assert_line(port);
     assert!(sb.config(100).contains("dev/net/tun"));
 }

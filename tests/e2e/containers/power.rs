@@ -53,7 +53,7 @@ fn hot_plugged_is_told_from_pending_in_the_plan_and_after() {
 #[test]
 fn a_restart_happens_only_when_asked_for_and_needed() {
     let sb = running();
-    sb.run("device add 100 /dev/kvm --restart").ok();
+    sb.run("device add 100 gpu --restart").ok();
     assert_eq!(actions(&sb), "set");
     for settings in [
         "features: { keyctl: true }",
