@@ -7,6 +7,7 @@ use pvehatch_model::container::HelperJob;
 use pvehatch_model::error::{Error, Reason};
 use pvehatch_model::{Facts, Guest, PowerAction, Step, Unanswered};
 use pvehatch_pve::config::Section;
+use pvehatch_pve::keys::Resource;
 use pvehatch_pve::lxc::is_privileged;
 use pvehatch_pve::qemu::{self, Drive, Medium};
 use pvehatch_pve::{GuestKind, StorageId, Vmid, VolumeId, keys};
@@ -124,12 +125,15 @@ impl<'a> Judge<'a> {
                 full,
                 storage,
                 pool,
-                target: _,
+                target,
             } => {
                 self.new_vm(*vmid, pool.as_deref())?;
                 let verdict =
                     self.clone_vm(*vmid, *source, storage.as_ref().filter(|_| *full), name);
                 self.note("create", verdict);
+                if target.is_some() {
+                    self.for_another_node(*vmid)?;
+                }
             }
             Step::Grow {
                 vmid,
@@ -281,6 +285,36 @@ impl<'a> Judge<'a> {
         if let Some(pool) = pool {
             let action = format_args!("put VM {vmid} into pool {pool}");
             self.note("create", self.require(Need::Pool(pool), action));
+        }
+        Ok(())
+    }
+
+    /// Scripts and devices were judged as this node has them. Another has its own under those names.
+    fn for_another_node(&self, vmid: Vmid) -> Verdict {
+        let (kind, settings) = self.settings(vmid)?;
+        for (key, value) in settings.iter() {
+            for mention in keys::mentions(kind, key, value) {
+                let is_local = if let Resource::Hookscript(volume) = &mention.resource {
+                    !self
+                        .facts
+                        .storages(&())?
+                        .get(&volume.storage())
+                        .is_some_and(|it| it.shared)
+                } else {
+                    matches!(
+                        mention.resource,
+                        Resource::Disk(_) | Resource::Port(_) | Resource::Pci(_)
+                    )
+                };
+                if is_local && self.caller.grant().is_some() {
+                    let why =
+                        "it names a script or a device of this node; set it on the clone instead";
+                    return Err(self
+                        .caller
+                        .forbid(format_args!("clone {key} to another node"), why)
+                        .into());
+                }
+            }
         }
         Ok(())
     }

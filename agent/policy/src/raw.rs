@@ -107,7 +107,15 @@ impl Judge<'_> {
             let is_usual = forms
                 .iter()
                 .any(|it| RawDevice::new(&path, it.0, it.1).line == *line);
-            return is_usual.then(|| pass(&path));
+            // Whatever is plugged in next gets such a number, be it a disk.
+            let reserve = || match self.facts.device(&path)? {
+                None if path.as_str().starts_with("/dev/bus/usb") => self.require(
+                    Need::ExactDevice(&path),
+                    format_args!("pass {path} into container {}", lines.vmid),
+                ),
+                Some(_) | None => Ok(()),
+            };
+            return is_usual.then(|| pass(&path).and_then(|()| reserve()));
         }
         if let Some(allow) = Allow::parse(line).filter(|allow| allow.line() == *line) {
             return match self.devices_under(lines.after, |found| is_rule_for(allow, found)) {

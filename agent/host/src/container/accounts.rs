@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use nix::fcntl::OFlag;
 use pvehatch_model::Guest;
 use pvehatch_model::error::Result;
-use pvehatch_pve::lxc::IdKind;
+use pvehatch_pve::lxc::{IdKind, is_privileged};
 use pvehatch_pve::props::Props;
 
 use super::source::open_in;
@@ -27,6 +27,8 @@ impl Host {
         mounted.or_else(|| {
             // A file system that is in use changes under the reader.
             self.has_unmounted_root(guest).ok()?.then_some(())?;
+            // Root in a privileged container can write any bytes to its disk.
+            (!is_privileged(guest.config.main())).then_some(())?;
             self.read_in_disk(&self.root_volume(guest)?, name)
         })
     }

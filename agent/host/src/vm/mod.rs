@@ -55,7 +55,14 @@ impl Host {
         let words = args::split(&rest).unwrap_or_default();
         let values = words.iter().filter(|word| !word.starts_with('-'));
         let log = values.fold(output.stdout.clone(), |log, value| {
-            log.replace(&format!(" {value}: "), " (hidden): ")
+            // It also quotes one option's value by itself.
+            let parts = value.split([',', '=']).filter(|it| it.len() > 3);
+            let log = log.replace(&format!(" {value}: "), " (hidden): ");
+            parts.fold(log, |log, part| {
+                ["'", "\""].iter().fold(log, |log, quote| {
+                    log.replace(&format!("{quote}{part}{quote}"), "(hidden)")
+                })
+            })
         });
         let is_cause = |line: &&str| {
             ["kvm: ", "qemu-system-"]

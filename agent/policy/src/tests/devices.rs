@@ -35,3 +35,19 @@ fn a_wildcard_does_not_tell_whether_a_device_of_another_class_exists() {
         absent
     );
 }
+
+#[test]
+fn a_wildcard_reserves_no_usb_number_that_is_still_free() {
+    let mut world = World::new("", "");
+    let line =
+        "lxc.mount.entry: /dev/bus/usb/001/009 dev/bus/usb/001/009 none bind,optional,create=file";
+    world.refuses(
+        "devices = ['/dev/bus/usb/*/*']",
+        world.raw(&[], &[line]),
+        "may not pass",
+    );
+    world.passes(
+        "devices = ['/dev/bus/usb/001/009']",
+        world.raw(&[], &[line]),
+    );
+}

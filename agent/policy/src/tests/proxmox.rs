@@ -145,3 +145,14 @@ fn any_change_of_a_nic_without_a_bridge_needs_its_feature() {
     );
     world.passes("features = ['user-network']", world.set(200, "net1", nic));
 }
+
+#[test]
+fn a_clone_takes_no_device_of_this_node_to_another() {
+    let (mut world, mut step) = (World::new("", "serial0: /dev/ttyUSB0"), clone_200());
+    let grant = "storages = ['local']\ndevices = ['/dev/ttyUSB0']";
+    world.passes(grant, clone_200());
+    if let Step::CloneVm { target, .. } = &mut step {
+        *target = Some("pve2".parse().unwrap());
+    }
+    world.refuses(grant, step, "to another node");
+}

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use pvehatch_host::device::Devices;
 use pvehatch_host::doctor::file_kind;
+use pvehatch_model::container::SourceState;
 use pvehatch_model::device::Found;
 use pvehatch_model::error::{At, Result};
 use pvehatch_model::{Facts, Guest};
@@ -67,6 +68,12 @@ pub(super) fn of_start(call: &Call, all: &[&Section]) -> Result<StartFacts> {
         facts
             .sources
             .extend(host.bind_source(&path).ok().map(|source| (path, source)));
+    }
+    // Whoever made such a link must not learn whether its target exists.
+    for (path, source) in &facts.sources {
+        if matches!(source.state, SourceState::Link(_)) && !source.loose.is_empty() {
+            facts.kinds.remove(path.as_str());
+        }
     }
     if !facts.sources.is_empty() {
         facts.mount_points = host.mount_points()?;

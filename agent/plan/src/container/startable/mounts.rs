@@ -205,12 +205,20 @@ impl Start<'_> {
 
     fn source(&self, mount: &Mounted) -> Option<Diagnosis> {
         let source = mount.source.as_ref()?;
+        let walked = self.facts.sources.get(source);
+        if let (None, Some(SourceState::Link(part))) = (&mount.raw, walked.map(|it| &it.state)) {
+            let cause = format!("the source of {} passes through the link {part}", mount.key);
+            return Some(
+                mount
+                    .fails(Code::WrongKindOfFile, &cause)
+                    .fix("name the folder that the link leads to"),
+            );
+        }
         let kind = *self
             .facts
             .kinds
             .get(source.as_str())
             .filter(|it| **it != FileKind::Missing)?;
-        let walked = self.facts.sources.get(source);
         let wrong =
             |cause: String, fix: &str| Some(mount.fails(Code::WrongKindOfFile, &cause).fix(fix));
         let beneath = self
@@ -219,10 +227,9 @@ impl Start<'_> {
             .iter()
             .find(|it| it.starts_with(source.as_path()) && *it != source.as_path());
         if mount.raw.is_none() {
-            return match walked.map(|it| &it.state) {
-                Some(SourceState::Link(part)) => wrong(format!("the source of {} passes through the link {part}", mount.key), "name the folder that the link leads to"),
-                _ if kind != FileKind::Folder => wrong(format!("the source of {}, {source}, is not a folder", mount.key), "mount the folder that holds it"),
-                _ => beneath.map(|_| {
+            return match kind == FileKind::Folder {
+ false => wrong(format!("the source of {}, {source}, is not a folder", mount.key), "mount the folder that holds it"),
+                true => beneath.map(|_| {
                     let message = format!("file systems that are mounted beneath {source} show as empty folders at {}", mount.target);
                     Diagnosis::warning(Code::BindSourceUnusable, &mount.key, message).fix("give each a mount of its own")
                 }),
