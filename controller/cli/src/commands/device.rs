@@ -268,6 +268,11 @@ async fn converted(ctx: &Context, vmid: u32) -> Result<Container> {
         if let Some(why) = stays {
             ctx.note(format!("{path} stays as it is: {why}"));
         }
+        if holds_devices(path) {
+            ctx.note(format!(
+                "{path} stays raw: it is a folder; for slots, remove it and add its devices"
+            ));
+        }
         device.raw = Some(holds_devices(path));
         device.optional = None;
         stays.is_none()
