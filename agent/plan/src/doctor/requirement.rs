@@ -34,11 +34,6 @@ impl Requirement {
         }
     }
 
-    /// A container's devices and bind sources.
-    pub(crate) fn of_container(settings: &Section) -> Vec<Self> {
-        of_container(settings)
-    }
-
     pub fn hookscript(settings: &Section) -> Option<Self> {
         let volume = settings.get("hookscript")?.parse().ok()?;
         Some(Self::new("hookscript", Resource::Snippet(volume)))
@@ -82,12 +77,7 @@ impl Requirement {
         };
         let key = &self.key;
         let missing = format!("{key} names {what}, which is not on the node");
-        let diagnosis = match self.optional {
-            true => {
-                Diagnosis::warning(code, key, format!("{missing}, so it will start without it"))
-            }
-            false => Diagnosis::error(code, key, format!("{missing}, so it will not start")),
-        };
+        let diagnosis = failure(code, key, self.optional, &missing);
         diagnosis.fix(remedy).fix(match kind {
             _ if key == RAW => {
                 format!("or, on the node, take the line out of /etc/pve/lxc/{vmid}.conf")
@@ -103,7 +93,15 @@ impl Requirement {
     }
 }
 
-const RAW: &str = "lxc.mount.entry";
+pub(crate) const RAW: &str = "lxc.mount.entry";
+
+/// An error that stops the start, or a warning for an entry that LXC goes on without.
+pub(crate) fn failure(code: Code, key: &str, optional: bool, cause: &str) -> Diagnosis {
+    match optional {
+        true => Diagnosis::warning(code, key, format!("{cause}, so it will start without it")),
+        false => Diagnosis::error(code, key, format!("{cause}, so it will not start")),
+    }
+}
 
 fn restore(vmid: Vmid, volume: &VolumeId) -> String {
     let name = volume.name().rsplit('/').next().unwrap_or_default();
@@ -119,7 +117,8 @@ fn restore(vmid: Vmid, volume: &VolumeId) -> String {
     }
 }
 
-fn of_container(config: &Section) -> Vec<Requirement> {
+/// A container's devices and bind sources.
+pub(crate) fn of_container(config: &Section) -> Vec<Requirement> {
     let devices = Device::all(config).into_iter().filter_map(|device| {
         Some(Requirement::new(
             device.slot,

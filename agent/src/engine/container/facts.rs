@@ -53,7 +53,7 @@ pub(super) fn gather(
 /// What a start with any of these settings finds. Policy has passed them, or the owner wrote them.
 pub(super) fn of_start(call: &Call, all: &[&Section]) -> Result<StartFacts> {
     let (host, mut facts) = (call.host(), StartFacts::default());
-    for path in all.iter().flat_map(|it| startable::paths(it)) {
+    for path in BTreeSet::from_iter(all.iter().flat_map(|it| startable::paths(it))) {
         // What the agent may not look at, a start may still find.
         facts
             .kinds
@@ -64,7 +64,7 @@ pub(super) fn of_start(call: &Call, all: &[&Section]) -> Result<StartFacts> {
         facts.kinds.keys().flat_map(|it| it.parse()),
     )
     .devices;
-    for path in all.iter().flat_map(|it| startable::folders_to_walk(it)) {
+    for path in BTreeSet::from_iter(all.iter().flat_map(|it| startable::folders_to_walk(it))) {
         facts
             .sources
             .extend(host.bind_source(&path).ok().map(|source| (path, source)));
@@ -148,13 +148,12 @@ fn gather_devices(
                 let known = found.as_ref().ok().and_then(Option::as_ref);
                 let action = format_args!("pass {path} into {guest}");
                 policy::device::require(&call.caller, &path, known, action)?;
-                if let Some(Found::Node(node)) = known {
-                    facts.stable.extend(
-                        devices
-                            .stable_name(node)
-                            .filter(|_| node.path == path)
-                            .map(|it| (path.clone(), it)),
-                    );
+                if let Some(Found::Node(node)) = known
+                    && node.path == path
+                {
+                    facts
+                        .stable
+                        .extend(devices.stable_name(node).map(|it| (path.clone(), it)));
                 }
                 facts.devices.extend(found?.map(|found| (path, found)));
             }

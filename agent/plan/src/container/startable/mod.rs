@@ -21,7 +21,7 @@ use pvehatch_pve::{DevicePath, GuestKind, HostPath, Vmid};
 
 pub use self::mounts::folders_to_walk;
 use crate::Plan;
-use crate::doctor::requirement::{Requirement, Resource};
+use crate::doctor::requirement::{Requirement, Resource, failure, of_container};
 
 /// What a start finds on the node. Nothing is said of a path that has no entry.
 #[derive(Debug, Default)]
@@ -38,7 +38,7 @@ pub struct StartFacts {
 
 /// The devices and bind sources that the settings name.
 pub fn paths(settings: &Section) -> Vec<String> {
-    let all = Requirement::of_container(settings);
+    let all = of_container(settings);
     all.iter().filter_map(path_of).cloned().collect()
 }
 
@@ -53,9 +53,7 @@ pub fn problems(vmid: Vmid, settings: &Section, facts: &StartFacts) -> Vec<Diagn
     let is_missing = |it: &Requirement| {
         path_of(it).and_then(|it| facts.kinds.get(it)) == Some(&FileKind::Missing)
     };
-    let missing = Requirement::of_container(settings)
-        .into_iter()
-        .filter(is_missing);
+    let missing = of_container(settings).into_iter().filter(is_missing);
     let mut found = Vec::from_iter(missing.map(|it| it.unmet(vmid, GuestKind::Container)));
     found.extend(ids::problems(settings, facts));
     found.extend(devices::problems(vmid, settings, facts));
@@ -182,13 +180,5 @@ impl StartFacts {
                 _ => {}
             }
         }
-    }
-}
-
-/// An error that stops the start, or a warning for an entry that LXC goes on without.
-fn failure(code: Code, key: &str, optional: bool, cause: &str) -> Diagnosis {
-    match optional {
-        true => Diagnosis::warning(code, key, format!("{cause}, so it will start without it")),
-        false => Diagnosis::error(code, key, format!("{cause}, so it will not start")),
     }
 }

@@ -9,8 +9,8 @@ use pvehatch_pve::config::Section;
 use pvehatch_pve::lxc::{Bind, IdKind, IdRange, Mount, MountKind};
 
 use super::{StartFacts, failure};
+use crate::doctor::requirement::RAW;
 
-const RAW: &str = "lxc.mount.entry";
 /// What LXC has put into a container's /dev by the time that it mounts raw lines.
 const IN_DEV: [&str; 7] = [
     "/dev",
