@@ -39,6 +39,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         ".pvehatch.v1.EnrolRequest",
         ".pvehatch.v1.ExecCommand",
         ".pvehatch.v1.LeaseTokenResponse",
+        ".pvehatch.v1.TradeTokenRequest",
     ]);
     config.type_attribute(
         ".pvehatch",

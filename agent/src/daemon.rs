@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 
 use crate::engine::Agent;
-use crate::trust::{Tls, nodes};
+use crate::trust::{Tls, copies, nodes};
 use crate::{alerts, metrics, monitor, rpc};
 
 /// How soon an idle agent notices a new /etc/pve or a new address. A connection checks the CA itself.
@@ -56,13 +56,13 @@ async fn serve(agent: Arc<Agent>, listen: Option<SocketAddr>) -> Result<()> {
         None => bind(nodes::EVERYWHERE)
             .or_else(|_| bind((Ipv4Addr::UNSPECIFIED, nodes::EVERYWHERE.port()).into()))?,
     };
+    let tls = Arc::new(Tls::new(bound));
     if let Some(address) = agent.settings.metrics.listen {
         let (listener, bound) = bind(address)?;
         tracing::info!("serving http://{bound}/metrics");
-        tokio::spawn(metrics::serve(agent.metrics.clone(), listener));
+        let gauges = monitor::Gauges::new(&agent, &tls);
+        tokio::spawn(metrics::serve(Arc::new(move || gauges.render()), listener));
     }
-
-    let tls = Arc::new(Tls::new(bound));
     let trouble = maintain(&agent, &tls, None).await;
     tokio::spawn(keep_maintaining(agent.clone(), tls.clone(), trouble));
     alerts::deliver(&agent);
@@ -140,7 +140,10 @@ async fn maintain(agent: &Arc<Agent>, tls: &Arc<Tls>, last: Option<Error>) -> Op
     let (agent, tls) = (agent.clone(), tls.clone());
     let work = move || {
         let maintained = tls.maintain(&agent.host, &agent.settings);
-        maintained.and(agent.host.recover_cluster_lock())
+        copies::clear_alerts(&agent);
+        maintained
+            .and(agent.host.recover_cluster_lock())
+            .and_then(|()| agent.hand_edits.record(&agent.host))
     };
     let trouble = spawn_blocking(work).await.ok()?.err();
     match &trouble {

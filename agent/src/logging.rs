@@ -1,6 +1,9 @@
 //! Sends log and audit records to the journal, or to stderr where there is none.
 
 use std::path::Path;
+use std::time::Duration;
+
+use pvehatch_host::Host;
 
 use tracing::Level;
 use tracing_journald::{Priority, PriorityMappings};
@@ -9,6 +12,7 @@ use tracing_subscriber::prelude::*;
 
 /// Without a journal only the daemon logs: for a command, stderr belongs to the person who ran it.
 pub fn start(root: &Path, is_daemon: bool) {
+    crate::audit::keep_history(Host::open(root, 1, Duration::ZERO).history());
     let has_journal = root.join("run/systemd/journal/socket").exists();
     let journal = has_journal
         .then(tracing_journald::layer)

@@ -1,7 +1,7 @@
 //! Prometheus metrics, which are served only if the settings ask for it.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
+
 use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
@@ -91,7 +91,7 @@ impl Metrics {
 }
 
 /// Answers `GET /metrics` in plain HTTP, to anyone who can connect.
-pub async fn serve(metrics: Metrics, listener: TcpListener) {
+pub async fn serve(render: Arc<dyn Fn() -> String + Send + Sync>, listener: TcpListener) {
     let scrapes = Limit::new("scrapes", SCRAPES_AT_ONCE);
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -101,25 +101,28 @@ pub async fn serve(metrics: Metrics, listener: TcpListener) {
         let Ok(place) = scrapes.take(crate::strangers::UNKNOWN) else {
             continue;
         };
-        let metrics = metrics.clone();
+        // A rendering that hangs keeps its place, so that no more threads follow it.
+        let (render, place) = (render.clone(), Arc::new(place));
         let service = service_fn(move |request| {
-            let mut response = Response::new(String::new());
-            if request.uri().path() == "/metrics" {
-                let format = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
-                response.headers_mut().insert(CONTENT_TYPE, format);
-                *response.body_mut() = metrics.render();
-            } else {
-                *response.status_mut() = StatusCode::NOT_FOUND;
-            }
-            std::future::ready(Ok::<_, Infallible>(response))
+            let (render, place) = (render.clone(), place.clone());
+            let is_wanted = request.uri().path() == "/metrics";
+            tokio::task::spawn_blocking(move || {
+                let (mut response, _place) = (Response::new(String::new()), place);
+                if is_wanted {
+                    let format =
+                        HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
+                    response.headers_mut().insert(CONTENT_TYPE, format);
+                    *response.body_mut() = render();
+                } else {
+                    *response.status_mut() = StatusCode::NOT_FOUND;
+                }
+                response
+            })
         });
         let scrape = http1::Builder::new()
             .keep_alive(false)
             .serve_connection(TokioIo::new(stream), service);
-        tokio::spawn(async move {
-            let _ = tokio::time::timeout(SCRAPE_TIME, scrape).await;
-            drop(place);
-        });
+        tokio::spawn(tokio::time::timeout(SCRAPE_TIME, scrape));
     }
 }
 

@@ -102,6 +102,11 @@ impl Default for RefusalLog {
 impl RefusalLog {
     /// Audits a refusal or a failure. Of a stranger's, only the first few in each minute.
     pub fn record(&self, actor: &Actor, error: &Error) {
+        self.record_about(actor, None, error);
+    }
+
+    /// [`record`](Self::record) for a try to become this client.
+    pub fn record_about(&self, actor: &Actor, client: Option<&str>, error: &Error) {
         let is_unknown = actor.client == UNKNOWN;
         if !is_unknown && !matches!(error.reason(), Reason::NotEnrolled | Reason::Revoked) {
             return actor.record_error(error.wire());
@@ -113,7 +118,7 @@ impl RefusalLog {
             None => (&mut recorded.clients, actor.client.as_str()),
         };
         if counts.admits(source.to_owned(), RECORDS_PER_SOURCE, now) {
-            actor.record_error(error.wire());
+            actor.record_error_about(client, error.wire());
         } else if recorded.notices.admits((), 1, now) {
             let message = "too many callers without a good certificate were refused in this minute, and not all are recorded";
             actor.record_error(Error::new(error.reason(), message).wire());

@@ -30,6 +30,24 @@ impl Error {
         }
     }
 
+    /// Fails unless `wanted`, which a user has written, is the cluster that has answered.
+    pub fn unless_cluster(wanted: &str, found: &str) -> Result<(), Box<Self>> {
+        if wanted.eq_ignore_ascii_case(found) {
+            return Ok(());
+        }
+        let message = format!(
+            "this is for cluster {wanted:?}, but the identity belongs to cluster {found:?}"
+        );
+        Err(Box::new(Self {
+            hints: vec![
+                "nothing was changed; `pvehatch context list` shows this machine's identities"
+                    .to_owned(),
+            ],
+            field: vec!["cluster".to_owned()],
+            ..Self::new(ErrorReason::WrongCluster, message)
+        }))
+    }
+
     /// The error that a status carries, or `None` if the status did not come from an agent's call.
     pub fn from_status(status: &Status) -> Option<Self> {
         let details = pb::Status::decode(status.details()).ok()?.details;
@@ -144,11 +162,14 @@ fn code(reason: ErrorReason) -> Code {
     use ErrorReason as R;
     match reason {
         R::InvalidInput | R::ImageRejected | R::ChecksumMismatch => Code::InvalidArgument,
-        R::NotEnrolled | R::Revoked | R::InviteRejected => Code::Unauthenticated,
+        R::NotEnrolled | R::Revoked | R::InviteRejected | R::TokenRejected | R::TokenSpent => {
+            Code::Unauthenticated
+        }
         R::NotGranted | R::ReadOnly | R::Forbidden => Code::PermissionDenied,
         R::GuestNotFound | R::NotFound => Code::NotFound,
         R::AlreadyExists => Code::AlreadyExists,
         R::WrongNode
+        | R::WrongCluster
         | R::InUse
         | R::GuestLocked
         | R::PreconditionFailed

@@ -1,4 +1,4 @@
-//! An invite as the one word that a person copies from the node to the workstation.
+//! An invite, and its like for CI, as the one word that a person copies from the node.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,9 +7,10 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use prost::Message;
 
-use crate::v1::{EnrolRequest, Invite};
+use crate::v1::{EnrolRequest, Invite, OidcLogin};
 
 const PREFIX: &str = "pvehatch1_";
+const OIDC_PREFIX: &str = "pvehatch-oidc1_";
 
 /// Text that is no whole invite. Never quotes the text, which is a secret.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -31,19 +32,46 @@ impl Invite {
 impl FromStr for Invite {
     type Err = InvalidInvite;
 
-    /// Ignores the quotes, spaces and line breaks that terminals and mail add.
     fn from_str(text: &str) -> Result<Self, InvalidInvite> {
-        let stray = |c: char| c.is_whitespace() || "\"'`\u{FEFF}\u{200B}".contains(c);
-        let text = text.replace(stray, "");
-        let body = text
-            .strip_prefix(PREFIX)
-            .ok_or(InvalidInvite::NotAnInvite)?;
-        let bytes = BASE64_URL_SAFE_NO_PAD.decode(body).ok();
-        bytes
-            .and_then(|bytes| Self::decode(&*bytes).ok())
+        from_word::<Self>(PREFIX, text)?
             .filter(|invite| invite.secret.len() == 32 && invite.ca_fingerprint.len() == 32)
             .filter(|invite| !invite.addresses.is_empty())
             .ok_or(InvalidInvite::Damaged)
+    }
+}
+
+impl OidcLogin {
+    /// The value of `PVEHATCH_OIDC`.
+    pub fn to_word(&self) -> String {
+        format!(
+            "{OIDC_PREFIX}{}",
+            BASE64_URL_SAFE_NO_PAD.encode(self.encode_to_vec())
+        )
+    }
+
+    pub fn from_word(text: &str) -> Result<Self, InvalidInvite> {
+        from_word::<Self>(OIDC_PREFIX, text)?
+            .filter(|it| it.ca_fingerprint.len() == 32 && !it.addresses.is_empty())
+            .ok_or(InvalidInvite::Damaged)
+    }
+}
+
+/// Ignores the quotes, spaces and line breaks that terminals and mail add.
+fn from_word<M: Message + Default>(prefix: &str, text: &str) -> Result<Option<M>, InvalidInvite> {
+    let stray = |c: char| c.is_whitespace() || "\"'`\u{FEFF}\u{200B}".contains(c);
+    let text = text.replace(stray, "");
+    let body = text
+        .strip_prefix(prefix)
+        .ok_or(InvalidInvite::NotAnInvite)?;
+    let bytes = BASE64_URL_SAFE_NO_PAD.decode(body).ok();
+    Ok(bytes.and_then(|bytes| M::decode(&*bytes).ok()))
+}
+
+impl fmt::Debug for crate::v1::TradeTokenRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TradeTokenRequest")
+            .field("client", &self.client)
+            .finish_non_exhaustive()
     }
 }
 

@@ -35,6 +35,19 @@ pub fn pasting_fault(line: &str) -> Option<&'static str> {
     })
 }
 
+/// The rule of [`is_plain_name`], for errors.
+pub const PLAIN_NAME: &str =
+    "it takes up to 64 letters, digits and - _ . and starts with a letter or digit";
+
+/// Whether it is safe as a file's name, and as a word of a command.
+pub fn is_plain_name(text: &str) -> bool {
+    text.len() <= 64
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

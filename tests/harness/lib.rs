@@ -16,10 +16,12 @@
 //! | Break things | `fault`, `kill_agent`, `set_cluster_files_mounted`, `stop_node`, `set_quorum`, `set_corosync`, `remove_iommu`, `deactivate_volumes`, `move_guest`, `join_cluster` |
 //! | Call Proxmox's API | `proxy`, with `as_root`, `with_token`, `requests`, `stop` and `start`; `pvehatch_sandbox::traffic` replays a recording |
 //! | Serve a download or take a webhook | `HttpServer` |
+//! | Be a CI job | `Issuer`, and `as_job` |
 
 mod front;
 mod http;
 mod image;
+mod issuer;
 mod node;
 mod opens;
 mod page;
@@ -35,6 +37,7 @@ use std::time::{Duration, Instant};
 pub use front::OpenRun;
 pub use http::{HttpServer, Reply, Request};
 pub use image::qcow2;
+pub use issuer::Issuer;
 pub use node::Node;
 pub use page::{blocks, fences};
 pub use pvehatch_sandbox::{CLIENT, DEFAULT_GRANT, Fault, GuestKind, find_binary, find_on_path};

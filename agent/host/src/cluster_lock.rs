@@ -28,7 +28,7 @@ const GRACE: Duration = Duration::from_secs(1);
 const SLACK: Duration = Duration::from_secs(3);
 
 /// The folders that are written only under the lock.
-const GUARDED: [&str; 3] = ["", "clients", "grants"];
+const GUARDED: [&str; 5] = ["", "clients", "grants", "recorded", "spent"];
 
 /// Ctrl-C and a lost terminal take effect once this is dropped.
 #[must_use]

@@ -26,6 +26,7 @@ pub enum Role {
     Pool,
     /// On a guest or a pool, for a read-only client. PVEAuditor on a pool would show the pool's storages.
     GuestAudit,
+    Template,
     Storage,
     Bridge,
     Mapping,
@@ -43,6 +44,14 @@ impl Role {
         }
     }
 
+    pub fn on_templates(read_only: bool) -> Self {
+        if read_only {
+            Self::GuestAudit
+        } else {
+            Self::Template
+        }
+    }
+
     pub fn on_pools(read_only: bool) -> Self {
         if read_only {
             Self::GuestAudit
@@ -57,6 +66,7 @@ impl Role {
             Self::Guests => "by-pvehatch.Guests",
             Self::Pool => "by-pvehatch.Pool",
             Self::GuestAudit => "by-pvehatch.GuestAudit",
+            Self::Template => "PVETemplateUser",
             Self::Storage => "PVEDatastoreUser",
             Self::Bridge => "PVESDNUser",
             Self::Mapping => "PVEMappingUser",
@@ -81,7 +91,12 @@ impl Role {
             Self::Guests => Some(with(&["VM.Allocate"])),
             Self::Pool => Some(with(&["Pool.Allocate", "Pool.Audit"])),
             Self::GuestAudit => Some(vec!["Pool.Audit", "VM.Audit"]),
-            Self::Storage | Self::Bridge | Self::Mapping | Self::Audit | Self::NoAccess => None,
+            Self::Template
+            | Self::Storage
+            | Self::Bridge
+            | Self::Mapping
+            | Self::Audit
+            | Self::NoAccess => None,
         }
     }
 
@@ -99,20 +114,32 @@ impl Role {
 pub struct ClientUser {
     pub client: String,
     pub id: UserId,
+    /// It is the user of the client's read-only identities.
+    pub reads_only: bool,
 }
 
 impl ClientUser {
     pub fn of(client: &str) -> Result<Self> {
-        let mut name = client.to_owned();
+        Self::new(client, false)
+    }
+
+    pub fn new(client: &str, reads_only: bool) -> Result<Self> {
+        // No client's name has a plus.
+        let mut name = format!("{client}{}", if reads_only { "+read" } else { "" });
         if name.len() > LONGEST_NAME {
-            // No client's name has a plus.
-            let hash = hex::encode(&Sha256::digest(client)[..8]);
+            let hash = hex::encode(&Sha256::digest(&name)[..8]);
             name = format!("{client:.32}+{hash}");
         }
         Ok(Self {
             client: client.to_owned(),
             id: format!("pvehatch-{name}@pve").parse()?,
+            reads_only,
         })
+    }
+
+    /// Each user that a client can have.
+    pub fn both(client: &str) -> impl Iterator<Item = Result<Self>> {
+        [false, true].into_iter().map(|it| Self::new(client, it))
     }
 
     /// The user, if pvehatch made it. Its tokens count as evidence too, so that an edit of its
@@ -123,7 +150,8 @@ impl ClientUser {
         comments
             .chain([&access.user(id)?.comment])
             .filter_map(|it| it.strip_prefix(MADE_FOR).or(it.strip_prefix(LEASED_TO)))
-            .flat_map(Self::of)
+            .flat_map(Self::both)
+            .flatten()
             .find(|user| user.id == *id)
     }
 

@@ -13,6 +13,16 @@ pub struct Guest {
 }
 
 impl Guest {
+    pub fn of_kind(self, kind: GuestKind) -> Result<Self> {
+        match self.kind() {
+            found if found == kind => Ok(self),
+            found => Err(Error::invalid(format!(
+                "guest {} is a {found}, not a {kind}",
+                self.vmid
+            ))),
+        }
+    }
+
     pub fn kind(&self) -> GuestKind {
         self.config.kind()
     }

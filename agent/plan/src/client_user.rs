@@ -111,7 +111,7 @@ pub fn removal(user: &ClientUser, access: &AccessConfig) -> Vec<AccessChange> {
 }
 
 pub fn foreign_user(user: &ClientUser) -> Error {
-    let ClientUser { client, id } = user;
+    let ClientUser { client, id, .. } = user;
     refusal(format!("the Proxmox user {id} exists, and pvehatch did not make it for client \"{client}\""))
         .hint(format!("give the client another name or, if nobody needs that user, run on the node: pveum user delete {id}"))
 }

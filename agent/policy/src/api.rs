@@ -48,7 +48,7 @@ impl GuestState {
 /// The cluster, and what the client's user has in it.
 #[derive(Default)]
 pub struct Scene {
-    /// Every guest of the cluster. The state of one outside the grant does not matter.
+    /// Every guest of the cluster. The state of one that the caller may not clone does not matter.
     pub guests: BTreeMap<Vmid, GuestState>,
     pub vnets_cfg: String,
     /// The bridges that a pattern is tried on.
@@ -137,7 +137,12 @@ fn guests(caller: &Caller, grant: &Grant, scene: &Scene) -> Acl {
 
     for (&vmid, state) in &scene.guests {
         let entry = match state {
-            _ if !caller.allows(Need::Guest(vmid)) => None,
+            _ if !caller.allows(Need::Guest(vmid)) => {
+                // A token's clone of a privileged container would be privileged.
+                let is_safe = *state == GuestState::Ordinary || caller.allows(Need::Privileged);
+                (caller.has_template(vmid) && is_safe)
+                    .then_some(Role::on_templates(grant.is_read_only()))
+            }
             _ if caller.allows(Need::Privileged) => Some(role),
             GuestState::Ordinary => Some(role),
             GuestState::Undecided => {

@@ -26,6 +26,8 @@ pub struct Caller {
     pooled: BTreeSet<Vmid>,
     /// The call is one that changes the node, and no plan or dry run.
     changes: bool,
+    /// The grant is read-only because the identity is, whatever the client's own says.
+    has_read_only_identity: bool,
 }
 
 /// A caller who may change the node now. [`Caller::writer`] is the only way to one.
@@ -48,6 +50,7 @@ impl Caller {
             pooled: granted.flat_map(|(_, guests)| guests).copied().collect(),
             grant: Some(grant),
             changes: false,
+            has_read_only_identity: false,
         }
     }
 
@@ -58,7 +61,40 @@ impl Caller {
             grant: None,
             pooled: BTreeSet::new(),
             changes: false,
+            has_read_only_identity: false,
         }
+    }
+
+    /// The same client, through an identity that may only read and plan.
+    #[must_use]
+    pub fn through_read_only_identity(mut self) -> Self {
+        self.grant
+            .get_or_insert_default()
+            .switch(Rule::ReadOnly, true);
+        Self {
+            has_read_only_identity: true,
+            changes: false,
+            ..self
+        }
+    }
+
+    pub fn has_read_only_identity(&self) -> bool {
+        self.has_read_only_identity
+    }
+
+    /// Whether the owner has named this guest as a template, and so offers all that a clone reads.
+    pub fn has_template(&self, vmid: Vmid) -> bool {
+        self.grant
+            .as_ref()
+            .is_some_and(|it| Need::Template(vmid).is_met_by(it))
+    }
+
+    /// The caller as if it had the source of a clone, to judge that clone and nothing else.
+    pub(super) fn as_cloner_of(&self, source: Vmid) -> Result<Self> {
+        self.require_template(source)?;
+        let mut caller = self.clone();
+        caller.pooled.insert(source);
+        Ok(caller)
     }
 
     /// The same caller in a call that changes the node, which `call` names. Fails if it is read-only.
@@ -117,6 +153,7 @@ impl Caller {
         match (&self.grant, need) {
             (None, _) => true,
             (_, Need::Guest(vmid)) if self.pooled.contains(&vmid) => true,
+            (_, Need::Template(vmid)) if self.allows(Need::Guest(vmid)) => true,
             (Some(grant), need) => need.is_met_by(grant),
         }
     }
@@ -185,6 +222,10 @@ impl Caller {
     pub fn require_guest(&self, vmid: Vmid) -> Result<()> {
         self.require(Need::Guest(vmid), format_args!("use guest {vmid}"))
             .map_err(|error| error.about(vmid))
+    }
+
+    pub fn require_template(&self, vmid: Vmid) -> Result<()> {
+        self.require(Need::Template(vmid), format_args!("clone guest {vmid}"))
     }
 
     /// A guest that is yet to be made needs the pool that it is put in, and its id. With `--api` the
@@ -261,6 +302,10 @@ impl Caller {
         if !self.grant.as_ref().is_some_and(Grant::is_read_only) {
             return Ok(());
         }
+        if self.has_read_only_identity {
+            let error = Error::from(self.refusal(Reason::ReadOnly, action));
+            return Err(error.hint("this identity of it is read-only"));
+        }
         let mut error = v1::Error {
             hints: vec!["its grant is read-only".to_owned()],
             rule: Rule::ReadOnly.flag().to_owned(),
@@ -284,7 +329,10 @@ impl Caller {
     fn allowed(&self, rule: Rule) -> String {
         let values = |rule| self.grant.iter().flat_map(move |grant| grant.values(rule));
         let mut listed: Vec<String> = values(rule).map(str::to_owned).collect();
-        if rule == Rule::Guests {
+        if rule == Rule::Template {
+            listed.extend(values(Rule::Guests).map(str::to_owned));
+        }
+        if matches!(rule, Rule::Guests | Rule::Template) {
             listed.extend(values(Rule::Pool).map(|pool| format!("pool {pool}")));
         }
         if listed.len() > MOST_LISTED {

@@ -37,6 +37,8 @@ pub(crate) struct Judge<'a> {
     /// The guests that the steps so far have changed or made.
     changed: BTreeMap<Vmid, (GuestKind, Section)>,
     denial: Denial,
+    /// It is judging what a clone inherits from a guest that the grant names as a template.
+    pub is_of_template: bool,
 }
 
 impl<'a> Judge<'a> {
@@ -48,6 +50,7 @@ impl<'a> Judge<'a> {
             facts,
             changed,
             denial,
+            is_of_template: false,
         }
     }
 
@@ -144,13 +147,17 @@ impl<'a> Judge<'a> {
             } => {
                 self.new_guest(GuestKind::Vm, *vmid, pool.as_deref());
                 let storage = storage.as_ref().filter(|_| *full);
-                let verdict = self.clone_vm(
-                    *vmid,
-                    *source,
-                    storage,
-                    name.as_deref(),
-                    options.snapshot.as_deref(),
-                );
+                self.changed
+                    .insert(*vmid, (GuestKind::Vm, Section::default()));
+                let verdict = self.as_cloner_of(*source, |judge| {
+                    judge.clone_vm(
+                        *vmid,
+                        *source,
+                        storage,
+                        name.as_deref(),
+                        options.snapshot.as_deref(),
+                    )
+                });
                 self.note("create", verdict);
                 if target.is_some() {
                     self.for_another_node(*vmid)?;
@@ -371,6 +378,24 @@ impl<'a> Judge<'a> {
         Ok(())
     }
 
+    /// Has the source count as a guest of the grant, for this one step.
+    fn as_cloner_of(
+        &mut self,
+        source: Vmid,
+        step: impl FnOnce(&mut Judge<'_>) -> Verdict,
+    ) -> Verdict {
+        let caller = self.caller.as_cloner_of(source)?;
+        let mut judge = Judge {
+            changed: std::mem::take(&mut self.changed),
+            denial: std::mem::take(&mut self.denial),
+            is_of_template: self.caller.has_template(source),
+            ..Judge::new(&caller, self.steps, self.facts)
+        };
+        let verdict = step(&mut judge);
+        (self.changed, self.denial) = (judge.changed, judge.denial);
+        verdict
+    }
+
     fn clone_vm(
         &mut self,
         vmid: Vmid,
@@ -379,9 +404,6 @@ impl<'a> Judge<'a> {
         name: Option<&str>,
         snapshot: Option<&str>,
     ) -> Verdict {
-        self.changed
-            .insert(vmid, (GuestKind::Vm, Section::default()));
-        self.require(Need::Guest(source), format_args!("clone guest {source}"))?;
         let settings = match self.facts.supposed.get(&source) {
             Some(supposed) => supposed,
             None => {

@@ -13,11 +13,15 @@ const LONGEST_QUOTED: usize = 300;
 #[derive(Debug, Clone, Copy)]
 pub enum Need<'a> {
     Guest(Vmid),
+    /// Cloning this guest, which to have it covers too.
+    Template(Vmid),
     /// Putting a guest into this pool. A granted pool covers those nested in it.
     Pool(&'a str),
     Storage(&'a StorageId),
     /// A snippet's file name.
     Snippet(&'a str),
+    /// Writing or removing the stored image with this file name.
+    Image(&'a str),
     Device(&'a DevicePath),
     /// A device that no wildcard may match, such as a disk.
     ExactDevice(&'a DevicePath),
@@ -59,7 +63,8 @@ impl Need<'_> {
         let any = |test: &dyn Fn(&Entry) -> bool| grant.entries(rule).any(test);
         let listed = |text: &str| any(&|entry| entry.text() == text);
         match self {
-            Self::Guest(vmid) => grant.covers(rule, vmid.get(), vmid.get()),
+            Self::Image(name) => !grant.is_on(rule) || any(&|entry| entry.matches(name)),
+            Self::Guest(vmid) | Self::Template(vmid) => grant.covers(rule, vmid.get(), vmid.get()),
             Self::HostUids(first, last) | Self::HostGids(first, last) => {
                 grant.covers(rule, first, last)
             }
@@ -110,6 +115,8 @@ impl Need<'_> {
         let first = |names: &[&str]| names.first().copied().unwrap_or_default().to_owned();
         let (rule, value) = match self {
             Self::Guest(vmid) => (Rule::Guests, vmid.to_string()),
+            Self::Template(vmid) => (Rule::Template, vmid.to_string()),
+            Self::Image(name) => (Rule::Image, name.to_owned()),
             Self::Pool(pool) => (Rule::Pool, pool.to_owned()),
             Self::Storage(storage) => (Rule::Storage, storage.to_string()),
             Self::Snippet(name) => (Rule::Snippet, name.to_owned()),

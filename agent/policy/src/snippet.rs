@@ -45,6 +45,16 @@ impl Judge<'_> {
         require_name(self.caller, volume)?;
         let uses = self.facts.snippet_uses(volume)?;
         require_users(self.caller, volume, uses, action)?;
+        self.plain_snippet(volume, action)
+    }
+
+    /// [`reach_snippet`](Self::reach_snippet), whoever may name it and whoever uses it.
+    fn plain_snippet(
+        &self,
+        volume: &VolumeId,
+        action: &str,
+    ) -> Result<(Option<&SnippetFile>, &[Use]), Unanswered> {
+        let uses = self.facts.snippet_uses(volume)?;
         let forbid = |why: &str| Err(self.caller.forbid(action, why).into());
         let file = self.facts.snippet(volume)?.as_ref();
         if file.is_some_and(|file| !file.is_regular) {
@@ -73,7 +83,13 @@ impl Judge<'_> {
 
     /// Handing it to a guest, which can read it.
     fn snippet(&self, volume: &VolumeId, action: &str) -> Verdict {
-        let (file, uses) = self.reach_snippet(volume, action)?;
+        // Every team's clones use a template's snippets, which none of them can change.
+        let (file, uses) = if self.is_of_template {
+            self.require(Need::Storage(&volume.storage()), action)?;
+            self.plain_snippet(volume, action)?
+        } else {
+            self.reach_snippet(volume, action)?
+        };
         match self.why_script(file, uses)? {
             None => Ok(()),
             Some(why) => {

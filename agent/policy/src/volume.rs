@@ -18,12 +18,11 @@ pub fn require_owner(
         return Err(caller.forbid(action, "it is no guest's disk, so no grant covers it"));
     };
     let base = volume.base_owner.filter(|_| with_base);
-    base.into_iter().chain([owner]).try_for_each(|guest| {
-        caller.require(
-            Need::Guest(guest),
-            format_args!("{action}: it is guest {guest}'s"),
-        )
-    })
+    let action = |guest| format!("{action}: it is guest {guest}'s");
+    base.map_or(Ok(()), |base| {
+        caller.require(Need::Template(base), action(base))
+    })?;
+    caller.require(Need::Guest(owner), action(owner))
 }
 
 impl Judge<'_> {
@@ -50,6 +49,11 @@ impl Judge<'_> {
     /// A disk is a copy of its image, but a VM reads the ISO image in its drive at every start.
     pub fn change_image(&self, id: &VolumeId, foreign: bool) -> Verdict {
         self.caller.require_storage(&id.storage())?;
+        let name = id.name().rsplit('/').next().unwrap_or_default();
+        self.require(
+            Need::Image(name),
+            format_args!("write or remove image {id}"),
+        )?;
         if foreign {
             self.require(
                 Need::Api,

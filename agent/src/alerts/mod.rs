@@ -73,6 +73,17 @@ impl Alerts {
         self.since(host, None).events
     }
 
+    /// Those of [`open`](Self::open) whose `alert` begins with this.
+    pub fn open_under(&self, host: &Host, prefix: &str) -> Vec<Event> {
+        self.with_log(host, |log| {
+            let under = log
+                .open
+                .range(prefix.to_owned()..)
+                .take_while(|(it, _)| it.starts_with(prefix));
+            under.filter_map(|(_, it)| it.unpack()).collect()
+        })
+    }
+
     /// The events after number `after`; without it, the open alerts.
     pub fn since(&self, host: &Host, after: Option<u64>) -> Backlog {
         self.with_log(host, |log| {

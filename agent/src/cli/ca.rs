@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::Context;
 use crate::audit::Actor;
-use crate::trust::{Authority, Clients, Generation};
+use crate::trust::{Authority, Clients, DEFAULT_IDENTITY, Generation};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -51,7 +51,11 @@ pub fn run(command: Command, context: &Context) -> Result<()> {
             }
             if !force && !behind.is_empty() {
                 return Err(Error::new(Reason::InUse, format!("these clients have not moved over yet: {}", behind.join(", ")))
-                    .hint("run any command as each, such as `pvehatch status`, revoke those that are gone, or lock them out with --force"));
+                    .hint("run any command as each, such as `pvehatch status`, revoke those that are gone, or lock them out with --force")
+                    .hint("for CI jobs, run `pvehatchd client trust` again, and store the new PVEHATCH_OIDC"));
+            }
+            if authority.earlier.is_empty() {
+                context.note("there is no earlier key to retire");
             }
             authority.retire();
             Ok(())
@@ -121,18 +125,20 @@ fn change(
     Ok(after)
 }
 
-/// The clients whose newest certificate is from this generation, and is valid at this time.
+/// The identities that rest on this generation, and whose certificates are valid at this time.
 fn clients_of(host: &Host, generation: &Generation, time: Timestamp) -> Result<Vec<String>> {
-    let clients = Clients::of(host);
-    let mut names = clients.names()?;
-    names.retain(|name| {
-        let enrolment = clients
-            .record(name)
-            .ok()
-            .flatten()
-            .and_then(|record| record.enrolment);
-        enrolment
-            .is_some_and(|it| it.authority == generation.name && time <= it.certificate_expires)
-    });
-    Ok(names.iter().map(ToString::to_string).collect())
+    let (clients, mut found) = (Clients::of(host), Vec::new());
+    for client in clients.names()? {
+        let record = clients.known(&client).unwrap_or_default();
+        let resting = record.enrolments().filter(|(_, it)| {
+            it.authority == generation.name
+                && !it.has_ended(Timestamp::now())
+                && (it.binding.is_some() || time <= it.certificate_expires)
+        });
+        found.extend(resting.map(|(identity, _)| match identity {
+            DEFAULT_IDENTITY => client.to_string(),
+            _ => format!("{client} ({identity})"),
+        }));
+    }
+    Ok(found)
 }

@@ -1,11 +1,12 @@
 //! What every command is given: the node, and the way to print its result.
 
 use std::fmt::Display;
-use std::io::{ErrorKind, Write};
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pvehatch_model::error::{Error, Result};
+use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_policy::Caller;
 use pvehatch_proto::v1::Warning;
 use serde::Serialize;
@@ -27,6 +28,23 @@ pub struct Context {
     /// Print the result as JSON
     #[arg(long, global = true)]
     pub json: bool,
+}
+
+/// Reads a file that the owner has named.
+pub fn read_small(path: &Path, most_bytes: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(most_bytes as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| Error::io(format_args!("read {}", path.display()), error))?;
+    if bytes.len() > most_bytes {
+        let message = format!(
+            "{} is larger than the limit of {} KiB",
+            path.display(),
+            most_bytes >> 10
+        );
+        return Err(Error::new(Reason::LimitExceeded, message));
+    }
+    Ok(bytes)
 }
 
 impl Context {

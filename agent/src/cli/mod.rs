@@ -3,12 +3,8 @@
 mod api_token;
 mod ca;
 mod client;
-mod client_content;
-mod client_lookups;
-mod client_view;
 mod cloudinit;
 mod context;
-mod grant_flags;
 mod helper;
 
 use std::io::Write;

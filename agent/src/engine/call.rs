@@ -222,16 +222,15 @@ impl Call {
         self.host().guest(vmid).map_err(|error| error.about(vmid))
     }
 
+    /// [`guest`](Self::guest), for nothing but cloning it.
+    pub fn clone_source(&self, vmid: Vmid) -> Result<Guest> {
+        self.caller.require_template(vmid)?;
+        self.host().guest(vmid).map_err(|error| error.about(vmid))
+    }
+
     /// [`guest`](Self::guest), which must be of this kind.
     pub fn guest_of_kind(&self, kind: GuestKind, vmid: Vmid) -> Result<Guest> {
-        let guest = self.guest(vmid)?;
-        if guest.kind() != kind {
-            return Err(Error::invalid(format!(
-                "guest {vmid} is a {}, not a {kind}",
-                guest.kind()
-            )));
-        }
-        Ok(guest)
+        self.guest(vmid)?.of_kind(kind)
     }
 
     /// Waits until no other call is changing this guest. `None` if this call has its lock already.

@@ -43,6 +43,7 @@ impl FilePart<'_> {
             Self::Image(_, spec) => {
                 all.note(image::authorise(all.call, spec));
                 all.note(image::authorise_address(all.call, spec));
+                all.note(image::authorise_name(all.call, spec));
                 all.content(&spec.storage, spec.content);
             }
             Self::Snippet(

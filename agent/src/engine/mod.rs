@@ -46,9 +46,11 @@ pub use self::locks::LockGuard;
 use self::locks::Locks;
 pub use self::parallel::in_parallel;
 use crate::alerts::Alerts;
+use crate::audit::HandEdits;
 use crate::metrics::Metrics;
 use crate::settings::Settings;
 use crate::strangers::RefusalLog;
+use crate::trust::oidc::Issuers;
 
 /// What all calls share.
 pub struct Agent {
@@ -57,6 +59,8 @@ pub struct Agent {
     pub alerts: Alerts,
     pub metrics: Metrics,
     pub refusals: RefusalLog,
+    pub hand_edits: HandEdits,
+    pub issuers: Issuers,
     /// Permits for transfers of images, in either direction.
     pub uploads: Limit,
     /// Permits for commands and copies of files in containers.
@@ -85,6 +89,8 @@ impl Agent {
             alerts: Alerts::default(),
             metrics: Metrics::default(),
             refusals: RefusalLog::default(),
+            hand_edits: HandEdits::default(),
+            issuers: Issuers::default(),
             uploads: Limit::new("uploads", settings.limits.uploads),
             commands: Limit::new("commands", settings.limits.commands),
             workers: Limit::new("workers", settings.limits.workers),

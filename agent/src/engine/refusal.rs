@@ -236,7 +236,7 @@ impl Rehearsal<'_> {
                     Err(denial) => denial
                         .questions
                         .into_iter()
-                        .for_each(|it| self.answer(it, &caller, staged)),
+                        .for_each(|it| self.answer(it, &caller, steps, staged)),
                 }
             };
             for refusal in refusals {
@@ -249,10 +249,15 @@ impl Rehearsal<'_> {
     }
 
     /// Looks only at what the real caller may see, whatever `supposed` may.
-    fn answer(&mut self, question: Question, supposed: &Caller, staged: &Staged) {
+    fn answer(&mut self, question: Question, supposed: &Caller, steps: &[Step], staged: &Staged) {
         let (call, caller) = (self.call, &self.call.caller);
         let is_seen = match &question {
-            Question::Guest(vmid) => caller.allows(Need::Guest(*vmid)),
+            Question::Guest(vmid) => {
+                let is_cloned =
+                    |step: &Step| matches!(step, Step::CloneVm { source, .. } if source == vmid);
+                caller.allows(Need::Guest(*vmid))
+                    || (caller.has_template(*vmid) && steps.iter().any(is_cloned))
+            }
             Question::Device(path) => {
                 let found = call.devices().find(path).ok().flatten();
                 policy::device::may_see(caller, path, found.as_ref())

@@ -15,9 +15,11 @@ pub fn status(call: &Call, certificate_expires: Option<Timestamp>) -> Result<Get
     let (host, caller) = (call.host(), &call.caller);
     let members = host.members()?;
     let list = host.vmlist()?;
-    let guests = (list.guests.iter())
-        .filter(|&(&vmid, _)| caller.allows(Need::Guest(vmid)))
-        .map(|(vmid, guest)| {
+    let (guests, templates) = (list.guests.iter())
+        .filter(|&(&vmid, _)| caller.allows(Need::Template(vmid)))
+        .partition::<Vec<_>, _>(|&(&vmid, _)| caller.allows(Need::Guest(vmid)));
+    let [guests, templates] = [guests, templates].map(|listed| {
+        listed.into_iter().map(|(vmid, guest)| {
             let kind = match guest.kind {
                 GuestKind::Container => v1::GuestKind::Container,
                 GuestKind::Vm => v1::GuestKind::Vm,
@@ -27,10 +29,12 @@ pub fn status(call: &Call, certificate_expires: Option<Timestamp>) -> Result<Get
                 kind: kind.into(),
                 node: guest.node.to_string(),
             }
-        });
+        })
+    });
     Ok(GetStatusResponse {
         node: members.local.to_string(),
         agent_version: env!("CARGO_PKG_VERSION").to_owned(),
+        cluster_name: call.agent.settings.cluster_name(&members),
         cluster: members.cluster,
         quorate: members.quorate,
         nodes: nodes::list(host, &call.agent.settings)?,
@@ -39,8 +43,10 @@ pub fn status(call: &Call, certificate_expires: Option<Timestamp>) -> Result<Get
             read_only: caller.grant().is_some_and(Grant::is_read_only),
             grant: caller.grant().map(Grant::allowances).unwrap_or_default(),
             certificate_expire_time: certificate_expires.map(to_wire),
+            identity: call.actor.identity.clone().unwrap_or_default(),
         }),
         guests: guests.collect(),
+        templates: templates.collect(),
         time: Some(to_wire(Timestamp::now())),
         ca_expire_time: Some(to_wire(Authority::load_or_create(host)?.current.expires)),
     })

@@ -7,6 +7,7 @@ mod alerts;
 mod api_access;
 mod auto_pin;
 mod changes;
+mod gauges;
 mod holds;
 mod records;
 mod seeds;
@@ -24,6 +25,7 @@ use pvehatch_policy::Caller;
 
 use self::auto_pin::AutoPin;
 use self::changes::Changes;
+pub use self::gauges::Gauges;
 use self::holds::HoldKeeper;
 use self::records::Records;
 use self::seeds::Seeds;

@@ -213,8 +213,8 @@ impl Admission {
     }
 }
 
-/// Counts a call, and audits it if it was refused or if it was a change that failed.
-pub(super) fn account(agent: &Agent, actor: &Actor, access: Access, error: Option<&Error>) {
+/// Counts a call, and tells whether it was refused.
+pub(super) fn count(agent: &Agent, actor: &Actor, error: Option<&Error>) -> bool {
     let refused = error.is_some_and(|error| audit::is_refusal(error.reason()));
     let result = match error {
         None => "ok",
@@ -225,6 +225,12 @@ pub(super) fn account(agent: &Agent, actor: &Actor, access: Access, error: Optio
     agent
         .metrics
         .count("pvehatch_calls_total", "Calls, by how they ended.", labels);
+    refused
+}
+
+/// Counts a call, and audits it if it was refused or if it was a change that failed.
+pub(super) fn account(agent: &Agent, actor: &Actor, access: Access, error: Option<&Error>) {
+    let refused = count(agent, actor, error);
     // A controller that is sent on to another node is being routed, and has not failed.
     if let Some(error) = error.filter(|error| error.reason() != Reason::WrongNode)
         && (refused || access != Access::Read)

@@ -68,7 +68,11 @@ impl ConfigService for Api {
 
 fn check(call: &Call, wire: CheckConfigRequest) -> Result<CheckConfigResponse> {
     // The token's part must not begin if the agent could not then do its own.
-    let call = &call.for_changing()?.for_planning();
+    // A read-only identity's token can begin nothing, and it asks what its client could do.
+    let call = &match call.caller.has_read_only_identity() {
+        true => call.for_planning(),
+        false => call.for_changing()?.for_planning(),
+    };
     let mut staged = Staged::default();
     for (volume, content) in wire.planned_snippets {
         staged.add_snippet(volume.parse()?, content.into());

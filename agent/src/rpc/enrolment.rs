@@ -6,42 +6,116 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use pvehatch_model::error::{Error, Reason, Result};
-use pvehatch_proto::time::from_wire;
+use pvehatch_proto::time::to_wire;
 use pvehatch_proto::v1::enrolment_service_server::{EnrolmentService, EnrolmentServiceServer};
 use pvehatch_proto::v1::{
-    Change, Credentials, EnrolRequest, EnrolResponse, RenewRequest, RenewResponse,
+    Change, EnrolRequest, EnrolResponse, IssueIdentityRequest, IssueIdentityResponse, RenewRequest,
+    RenewResponse, TradeTokenRequest, TradeTokenResponse,
 };
 use tonic::service::RoutesBuilder;
 use tonic::{Request, Response, Status};
 
 use super::Api;
-use super::api::account;
+use super::api::{account, count};
 use super::gate::{Peer, not_enrolled};
 use super::table::Access;
-use crate::audit::Actor;
-use crate::strangers::PerMinute;
-use crate::trust;
+use crate::audit::{Actor, subject_of_client};
+use crate::strangers::{PerMinute, UNKNOWN};
+use crate::trust::{self, Issued, Presented, oidc};
 
-/// Strangers can send this much, and a signing request is under 2 KiB.
+/// Strangers can send this much. A signing request is under 2 KiB, and a job's token under 4.
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 
 /// That may try to enrol in one minute.
 const MOST_ADDRESSES: usize = 1024;
 
+/// Each trade and each issue takes the cluster's lock, which the owner needs to revoke the client.
+const LOCKS_PER_MINUTE: u32 = 120;
+
 pub(super) fn add_to(routes: &mut RoutesBuilder, api: &Api) {
     let service = Enrolling {
         api: api.clone(),
         failures: Arc::new(Mutex::new(PerMinute::new(MOST_ADDRESSES))),
+        locks: Arc::new(Mutex::new(PerMinute::new(usize::MAX))),
     };
     routes.add_service(
         EnrolmentServiceServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES),
     );
 }
 
+#[derive(Clone)]
 struct Enrolling {
     api: Api,
-    /// An invite cannot be guessed. This spares the cluster's files.
+    /// Neither an invite nor a signature can be guessed. This spares the cluster's files.
     failures: Arc<Mutex<PerMinute<IpAddr>>>,
+    /// By client, and by the identity of the owner's making that the caller's stems from.
+    locks: Arc<Mutex<PerMinute<(String, String)>>>,
+}
+
+impl Enrolling {
+    /// Counts a try as failed, until it is forgiven.
+    fn count_failure(&self, peer: &Peer, unspent: &str) -> Result<()> {
+        let most = self.api.agent.settings.limits.failed_enrolments_per_minute;
+        if self
+            .failures
+            .lock()
+            .admits(peer.address.ip(), most, Instant::now())
+        {
+            return Ok(());
+        }
+        let error = Error::new(Reason::LimitExceeded, "too many enrolments have failed");
+        Err(error.hint(format!(
+            "wait a minute and try again; the {unspent} has not been spent"
+        )))
+    }
+
+    fn forgive(&self, peer: &Peer) {
+        self.failures.lock().forgive(&peer.address.ip());
+    }
+
+    fn count_lock(&self, client: &str, identity: &str) -> Result<()> {
+        let first = identity.split(['/', '#']).next().unwrap_or_default();
+        if self.locks.lock().admits(
+            (client.to_owned(), first.to_owned()),
+            LOCKS_PER_MINUTE,
+            Instant::now(),
+        ) {
+            return Ok(());
+        }
+        let message = format!(
+            "identity \"{first}\" has got {LOCKS_PER_MINUTE} certificates in this minute, which is the limit"
+        );
+        Err(Error::new(Reason::LimitExceeded, message))
+    }
+
+    fn trade(&self, peer: &Peer, request: &TradeTokenRequest) -> Result<Issued> {
+        let agent = &self.api.agent;
+        // A stranger, whatever certificate it has shown.
+        let actor = Actor {
+            client: UNKNOWN.to_owned(),
+            identity: None,
+            ..peer.actor("TradeToken")
+        };
+        let traded = oidc::verify(agent, request)
+            .inspect_err(|_| drop(self.count_failure(peer, "token")))
+            .and_then(|token| {
+                self.count_lock(token.client.as_str(), &request.identity)?;
+                Ok((token.spend(agent)?, token.job.description))
+            });
+        count(agent, &actor, traded.as_ref().err());
+        let (issued, job) = traded.inspect_err(|error| {
+            let client = request.client.parse::<trust::ClientName>().ok();
+            agent
+                .refusals
+                .record_about(&actor, client.as_ref().map(|it| it.as_str()), error);
+        })?;
+        record_issue(
+            &acting_as(actor, &issued.certificate),
+            &issued.certificate,
+            &format!(", for {job}"),
+        );
+        Ok(issued)
+    }
 }
 
 #[tonic::async_trait]
@@ -50,25 +124,16 @@ impl EnrolmentService for Enrolling {
         &self,
         request: Request<EnrolRequest>,
     ) -> Result<Response<EnrolResponse>, Status> {
-        let (peer, agent, failures) = (
-            Peer::of(&request)?,
-            self.api.agent.clone(),
-            self.failures.clone(),
-        );
-        let address = peer.address.ip();
+        let (peer, own) = (Peer::of(&request)?, self.clone());
         // Counted first and forgiven on success, so that parallel tries cannot outrun the count.
-        let most = agent.settings.limits.failed_enrolments_per_minute;
-        if !failures.lock().admits(address, most, Instant::now()) {
-            let error = Error::new(Reason::LimitExceeded, "too many enrolments have failed");
-            let hint = "wait a minute and try again; the invite has not been spent";
-            return Err(error.hint(hint).into());
-        }
+        self.count_failure(&peer, "invite")?;
         let EnrolRequest {
             client,
             secret,
             signing_request,
         } = request.into_inner();
         let job = move || {
+            let agent = &own.api.agent;
             let result = trust::enrol(
                 &agent.host,
                 &agent.settings,
@@ -77,16 +142,33 @@ impl EnrolmentService for Enrolling {
                 &signing_request,
             );
             let mut actor = peer.actor("Enrol");
-            if let Ok(credentials) = &result {
-                failures.lock().forgive(&address);
-                actor.client = client;
-                record_issue(&actor, credentials);
+            if let Ok(Issued { certificate, .. }) = &result {
+                own.forgive(&peer);
+                actor = acting_as(actor, certificate);
+                record_issue(&actor, certificate, "");
             }
-            account(&agent, &actor, Access::Open, result.as_ref().err());
+            account(agent, &actor, Access::Open, result.as_ref().err());
             result
         };
-        let credentials = Some(self.api.blocking(job).await?);
+        let credentials = Some(self.api.blocking(job).await?.credentials);
         Ok(Response::new(EnrolResponse { credentials }))
+    }
+
+    async fn trade_token(
+        &self,
+        request: Request<TradeTokenRequest>,
+    ) -> Result<Response<TradeTokenResponse>, Status> {
+        let (peer, own) = (Peer::of(&request)?, self.clone());
+        // Many jobs can start at once behind one address, so a try counts only once it has failed.
+        self.count_failure(&peer, "token")?;
+        self.forgive(&peer);
+        let issued = self
+            .api
+            .blocking(move || own.trade(&peer, request.get_ref()))
+            .await?;
+        Ok(Response::new(TradeTokenResponse {
+            credentials: Some(issued.credentials),
+        }))
     }
 
     async fn renew(
@@ -96,27 +178,70 @@ impl EnrolmentService for Enrolling {
         let presented = Peer::of(&request)?.certificate.ok_or_else(not_enrolled)?;
         self.api
             .unary(request, move |call, request| {
-                let credentials = trust::renew(
+                let issued = trust::renew(
                     call.host(),
                     &call.agent.settings,
                     &presented,
                     &request.signing_request,
                 )?;
-                record_issue(&call.actor, &credentials);
+                record_issue(&call.actor, &issued.certificate, "");
                 Ok(RenewResponse {
-                    credentials: Some(credentials),
+                    credentials: Some(issued.credentials),
+                })
+            })
+            .await
+    }
+
+    async fn issue_identity(
+        &self,
+        request: Request<IssueIdentityRequest>,
+    ) -> Result<Response<IssueIdentityResponse>, Status> {
+        let (parent, own) = (
+            Peer::of(&request)?.certificate.ok_or_else(not_enrolled)?,
+            self.clone(),
+        );
+        self.api
+            .unary(request, move |call, request| {
+                own.count_lock(parent.client.as_str(), &parent.label)?;
+                let (
+                    Issued {
+                        certificate,
+                        credentials,
+                    },
+                    terms,
+                ) = trust::issue_identity(call.host(), &call.agent.settings, &parent, &request)?;
+                if !request.dry_run {
+                    let access = if terms.read_only { "read-only " } else { "" };
+                    record_issue(
+                        &call.actor,
+                        &certificate,
+                        &format!(", for the {access}identity {}", certificate.label),
+                    );
+                }
+                Ok(IssueIdentityResponse {
+                    credentials: (!request.dry_run).then_some(credentials),
+                    read_only: terms.read_only
+                        || call.caller.grant().is_some_and(|it| it.is_read_only()),
+                    expire_time: Some(to_wire(certificate.validity.expires)),
+                    name: certificate.label,
                 })
             })
             .await
     }
 }
 
-fn record_issue(actor: &Actor, credentials: &Credentials) {
-    let expires = credentials.expire_time.as_ref().and_then(from_wire);
-    let change = Change::new(
-        "certificate",
-        None,
-        expires.map(|time| format!("valid until {time}")),
+fn acting_as(actor: Actor, certificate: &Presented) -> Actor {
+    Actor {
+        client: certificate.client.to_string(),
+        identity: Some(certificate.label.clone()),
+        ..actor
+    }
+}
+
+fn record_issue(actor: &Actor, certificate: &Presented, purpose: &str) {
+    let after = format!("valid until {}{purpose}", certificate.validity.expires);
+    actor.record_change(
+        &subject_of_client(&actor.client),
+        &Change::new("certificate", None, Some(after)),
     );
-    actor.record_change(&format!("client {}", actor.client), &change);
 }

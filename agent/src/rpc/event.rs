@@ -6,7 +6,7 @@ use pvehatch_host::limits::Limit;
 use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_policy::Need;
 use pvehatch_proto::v1::event_service_server::{EventService, EventServiceServer};
-use pvehatch_proto::v1::{WatchRequest, WatchResponse};
+use pvehatch_proto::v1::{Event, WatchRequest, WatchResponse};
 use pvehatch_pve::Vmid;
 use tokio::sync::mpsc;
 use tonic::service::RoutesBuilder;
@@ -109,7 +109,8 @@ fn news(call: &Call, after: Option<u64>) -> Result<(Vec<WatchResponse>, u64)> {
             missed: true,
         });
     }
-    for mut event in backlog.events {
+    let is_its_own = |it: &Event| it.client.is_empty() || it.client == caller.name();
+    for mut event in backlog.events.into_iter().filter(is_its_own) {
         let is_about_guests = !event.guests.is_empty();
         event.guests.retain(|guest| {
             Vmid::try_from(guest.vmid).is_ok_and(|vmid| caller.allows(Need::Guest(vmid)))

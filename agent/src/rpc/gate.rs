@@ -21,7 +21,7 @@ use super::table::{self, Access};
 use crate::audit::Actor;
 use crate::engine::{Agent, Call, Connection};
 use crate::strangers::UNKNOWN;
-use crate::trust::{Clients, Presented, Tls, note_presented};
+use crate::trust::{Clients, Presented, Standing, Tls, note_presented};
 
 /// The other end of a connection.
 #[derive(Clone)]
@@ -29,6 +29,8 @@ pub(super) struct Peer {
     pub address: SocketAddr,
     pub certificate: Option<Presented>,
     pub connection: Arc<Connection>,
+    /// As it was when the connection began.
+    pub standing: Option<Arc<Standing>>,
 }
 
 impl Peer {
@@ -43,6 +45,7 @@ impl Peer {
     pub fn actor(&self, call: &str) -> Actor {
         Actor {
             client: self.client().to_owned(),
+            identity: self.certificate.as_ref().map(|it| it.label.clone()),
             call: call.to_owned(),
             peer: Some(self.address.to_string()),
         }
@@ -80,10 +83,7 @@ impl Gate {
                 Err(error) => return Status::from(error).into_http(),
             };
         }
-        let should_renew = peer
-            .certificate
-            .as_ref()
-            .is_some_and(|presented| self.should_renew(presented));
+        let should_renew = self.should_renew(&peer);
         request.extensions_mut().insert(peer);
         let Ok(mut response) = self.routes.oneshot(request).await;
         if should_renew {
@@ -124,12 +124,17 @@ impl Gate {
         self.api.briefly(peer.client(), job).await
     }
 
-    fn should_renew(&self, presented: &Presented) -> bool {
-        presented.validity.is_due(Timestamp::now())
-            || self
-                .tls
-                .cached()
-                .is_some_and(|node| node.authority.current.name != presented.authority)
+    pub fn should_renew(&self, peer: &Peer) -> bool {
+        let Some(presented) = &peer.certificate else {
+            return false;
+        };
+        let enrolment = peer.standing.as_ref().map(|it| &it.enrolment);
+        let is_the_last =
+            enrolment.is_some_and(|it| it.terms.ends == Some(presented.validity.expires));
+        let has_old_ca = (self.tls.cached())
+            .is_some_and(|node| node.authority.current.name != presented.authority);
+        enrolment.is_none_or(|it| it.binding.is_none())
+            && (has_old_ca || (presented.validity.is_due(Timestamp::now()) && !is_the_last))
     }
 }
 
@@ -148,9 +153,13 @@ pub(super) fn identify(agent: &Agent, tls: &Tls, presented: Option<&Presented>) 
             format!("the CA that certified client \"{client}\" is no longer trusted"),
         ));
     }
-    let record = clients.authenticate(presented)?;
-    note_presented(&agent.host, &node.authority, presented, record);
-    agent.host.caller(client.as_str(), clients.grant(client)?)
+    let standing = clients.authenticate(presented)?;
+    note_presented(&agent.host, &node.authority, presented, &standing);
+    let caller = agent.host.caller(client.as_str(), clients.grant(client)?)?;
+    Ok(match standing.enrolment.terms.read_only {
+        true => caller.through_read_only_identity(),
+        false => caller,
+    })
 }
 
 pub(super) fn not_enrolled() -> Error {

@@ -1,5 +1,6 @@
 //! `ManifestService`.
 
+use crate::engine::Call;
 use pvehatch_model::error::{At, Error, Reason, Result};
 use pvehatch_plan::Manifest;
 use pvehatch_proto::v1::apply_response::Update;
@@ -27,7 +28,7 @@ impl ManifestService for Api {
 
     async fn plan(&self, request: Request<PlanRequest>) -> Result<Response<PlanResponse>, Status> {
         self.unary(request, |call, request| {
-            let wanted = check(request.manifest, request.restart)?;
+            let wanted = check(call, request.manifest, request.restart)?;
             let reports = manifest::plan(call, &wanted, request.wait)?;
             Ok(PlanResponse { reports })
         })
@@ -48,7 +49,7 @@ impl ManifestService for Api {
                 .with_progress(move |step| listener.offer(response(Update::Progress(step))));
             manifest::apply(
                 &call,
-                &check(request.manifest, request.restart)?,
+                &check(&call, request.manifest, request.restart)?,
                 &|report| {
                     replies.send(response(Update::Report(report)));
                 },
@@ -69,13 +70,18 @@ impl ManifestService for Api {
     }
 }
 
-fn check(wire: Option<v1::Manifest>, restart: bool) -> Result<Manifest> {
+fn check(call: &Call, wire: Option<v1::Manifest>, restart: bool) -> Result<Manifest> {
     let v1::Manifest {
         images,
         snippets,
         containers,
         vms,
+        cluster,
     } = wire.unwrap_or_default();
+    if let Some(wanted) = cluster {
+        let found = call.agent.settings.cluster_name(&call.host().members()?);
+        v1::Error::unless_cluster(&wanted, &found).map_err(|error| *error)?;
+    }
     check_size(images.len() + snippets.len() + containers.len() + vms.len())?;
     let mut manifest = Manifest {
         restart,
@@ -131,7 +137,7 @@ fn check(wire: Option<v1::Manifest>, restart: bool) -> Result<Manifest> {
     Ok(manifest)
 }
 
-fn check_size(parts: usize) -> Result<()> {
+pub(super) fn check_size(parts: usize) -> Result<()> {
     if parts > MOST_PARTS {
         let message =
             format!("the request names {parts} guests and files, and the limit is {MOST_PARTS}");

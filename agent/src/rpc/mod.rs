@@ -9,6 +9,7 @@ macro_rules! service {
 
 mod api;
 mod api_access;
+mod audit;
 mod cloudinit;
 mod config;
 mod connection;
@@ -41,6 +42,7 @@ fn routes(api: &Api) -> Result<Routes> {
     let mut routes = RoutesBuilder::default();
     for add_to in [
         api_access::add_to,
+        audit::add_to,
         cloudinit::add_to,
         config::add_to,
         connection::add_to,

@@ -23,7 +23,7 @@ use super::gate::{Gate, Peer};
 use super::revocation::Enrolled;
 use crate::engine::Agent;
 use crate::strangers::{Strangers, UNKNOWN};
-use crate::trust::{Clients, Presented, Tls};
+use crate::trust::{Clients, Presented, Tls, copies};
 
 /// How long a connection may stay without being an enrolled client's.
 const ANONYMOUS_TIME: Duration = Duration::from_secs(30);
@@ -129,6 +129,7 @@ async fn handshake(
         address,
         certificate: None,
         connection: Arc::default(),
+        standing: None,
     };
     let accepted = TlsAcceptor::from(node.config.clone()).accept(stream).await;
     let stream = accepted
@@ -142,21 +143,21 @@ async fn handshake(
     let Some(presented) = peer.certificate.clone() else {
         return Some((stream, peer, false));
     };
-    let agent = gate.api.agent.clone();
-    let standing = gate
-        .api
-        .briefly(peer.client(), move || {
-            Clients::of(&agent.host).authenticate(&presented)
-        })
-        .await;
+    let (own, mut greeted) = (gate.clone(), peer.clone());
+    let look_up = move || {
+        let agent = &own.api.agent;
+        let standing = Arc::new(Clients::of(&agent.host).authenticate(&presented)?);
+        greeted.standing = Some(standing.clone());
+        let (actor, is_due) = (greeted.actor("handshake"), own.should_renew(&greeted));
+        copies::look_for_copy(agent, &actor, &presented, &standing, is_due);
+        Ok(standing)
+    };
+    let standing = gate.api.briefly(peer.client(), look_up).await;
     // A restart of pve-cluster says nothing against the client.
-    Some((
-        stream,
-        peer,
-        standing
-            .err()
-            .is_none_or(|error| error.reason() == Reason::Unavailable),
-    ))
+    let is_enrolled =
+        (standing.as_ref().err()).is_none_or(|error| error.reason() == Reason::Unavailable);
+    peer.standing = standing.ok();
+    Some((stream, peer, is_enrolled))
 }
 
 fn record_bad_certificate(agent: &Agent, peer: &Peer, error: &std::io::Error) {

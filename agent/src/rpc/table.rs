@@ -19,6 +19,9 @@ use Access::{Change, Either, Open, Read};
 const TABLE: &[(&str, Access)] = &[
     ("/pvehatch.v1.EnrolmentService/Enrol",                  Open),   // an invite
     ("/pvehatch.v1.EnrolmentService/Renew",                  Read),
+    ("/pvehatch.v1.EnrolmentService/TradeToken",             Open),   // a job's token
+    ("/pvehatch.v1.EnrolmentService/IssueIdentity",          Read),   // gives no more than the caller has
+    ("/pvehatch.v1.AuditService/ListAuditRecords",           Read),   // shows granted guests and the client itself only
     ("/pvehatch.v1.NodeService/GetStatus",                   Read),   // shows granted guests only
     ("/pvehatch.v1.ConnectionService/WatchWaits",            Read),   // shows this connection's calls only
     ("/pvehatch.v1.ConnectionService/Interrupt",             Read),   // stops this connection's calls only
@@ -26,7 +29,7 @@ const TABLE: &[(&str, Access)] = &[
     ("/pvehatch.v1.ManifestService/Plan",                    Read),   // all that Apply needs
     ("/pvehatch.v1.ManifestService/Apply",                   Change), // each guest, and each value set or replaced
     ("/pvehatch.v1.ManifestService/Export",                  Read),   // each guest
-    ("/pvehatch.v1.ConfigService/CheckConfig",               Read),   // all that the request needs, and not read-only
+    ("/pvehatch.v1.ConfigService/CheckConfig",               Read),   // all that the request needs, and a grant that is not read-only
     ("/pvehatch.v1.ConfigService/SetConfig",                 Change), // the guest, and each value set or replaced
     ("/pvehatch.v1.ConfigService/CloneVm",                   Change), // both guests, and all that the clone inherits
     ("/pvehatch.v1.DeviceService/ListDevices",               Read),   // shows granted devices only
@@ -93,6 +96,12 @@ mod tests {
     #[test]
     fn only_enrolment_is_open() {
         let open: Vec<_> = TABLE.iter().filter(|(_, access)| *access == Open).collect();
-        assert_eq!(open, [&("/pvehatch.v1.EnrolmentService/Enrol", Open)]);
+        assert_eq!(
+            open,
+            [
+                &("/pvehatch.v1.EnrolmentService/Enrol", Open),
+                &("/pvehatch.v1.EnrolmentService/TradeToken", Open)
+            ]
+        );
     }
 }

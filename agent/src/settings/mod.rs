@@ -10,9 +10,8 @@ use pvehatch_host::image::ImageSettings;
 use pvehatch_model::SETTINGS_PATH;
 use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_model::toml_file::from_toml;
+use pvehatch_pve::cluster::Members;
 use serde::Deserialize;
-
-pub use self::duration::parse as parse_duration;
 
 const FORMAT: u32 = 1;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -27,6 +26,8 @@ pub struct Settings {
     pub advertise: Vec<String>,
     /// Where clients reach pveproxy. Unset: 8006.
     pub api_port: Option<u16>,
+    /// What plans call the cluster. Unset: its name in Proxmox, or a single node's own.
+    cluster_name: Option<String>,
     pub certificates: Certificates,
     pub limits: Limits,
     pub images: ImageSettings,
@@ -167,6 +168,11 @@ impl Settings {
         self.api_port.unwrap_or(8006)
     }
 
+    pub fn cluster_name(&self, members: &Members) -> String {
+        let own = self.cluster_name.as_ref().or(members.cluster.as_ref());
+        own.map_or_else(|| members.local.to_string(), String::clone)
+    }
+
     pub fn load(root: &Path) -> Result<Self> {
         match std::fs::read(root.join(SETTINGS_PATH.trim_start_matches('/'))) {
             Ok(bytes) => Self::parse(&bytes),
@@ -194,6 +200,10 @@ impl Settings {
                     "the token of webhook {number} has a space or a character that is not ASCII"
                 )));
             }
+        }
+        if let Some(name) = &settings.cluster_name {
+            crate::trust::check_name("a cluster's name", name)
+                .map_err(|it| damaged(format!("cluster_name: {it}")))?;
         }
         if let Some(key) = settings.limits.that_is_zero() {
             return Err(damaged(format!("limits.{key} must be at least 1")));

@@ -10,12 +10,16 @@ use rcgen::{
     KeyUsagePurpose,
 };
 use time::OffsetDateTime;
+use x509_parser::oid_registry::OID_X509_SERIALNUMBER;
 use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate};
 
-use super::ClientName;
+use super::{ClientName, DEFAULT_IDENTITY};
 
 /// Certificates start this much early, so that a clock that is behind still accepts them.
 const BACKDATING: SignedDuration = SignedDuration::from_hours(24);
+
+/// The `serialNumber` of a name, which is not that of a certificate.
+const SERIAL_NUMBER: [u64; 4] = [2, 5, 4, 5];
 
 const YEAR_9999: i64 = 253_370_764_800;
 
@@ -33,6 +37,15 @@ impl Validity {
         Self {
             issued,
             expires: issued.checked_add(lifetime).unwrap_or(Timestamp::MAX),
+        }
+    }
+
+    /// No longer than until then.
+    #[must_use]
+    pub fn until(self, end: Option<Timestamp>) -> Self {
+        Self {
+            expires: end.map_or(self.expires, |end| end.min(self.expires)),
+            ..self
         }
     }
 
@@ -57,6 +70,10 @@ pub struct Presented {
     pub client: ClientName,
     /// Tells this client from an earlier one of the same name.
     pub enrolment: String,
+    /// The identity's name in the audit log.
+    pub label: String,
+    /// How many renewals have led to it.
+    pub renewals: u32,
     /// The name of the CA generation that signed it.
     pub authority: String,
     pub validity: Validity,
@@ -73,6 +90,16 @@ impl Presented {
                 .parse()
                 .ok()?,
             enrolment: text(certificate.subject().iter_organizational_unit().next())?,
+            label: text(certificate.subject().iter_organization().next())
+                .unwrap_or_else(|| DEFAULT_IDENTITY.to_owned()),
+            renewals: text(
+                certificate
+                    .subject()
+                    .iter_by_oid(&OID_X509_SERIALNUMBER)
+                    .next(),
+            )
+            .map_or(Ok(0), |it| it.parse())
+            .ok()?,
             authority: text(certificate.issuer().iter_common_name().next())?,
             validity: Validity {
                 issued: time(certificate.validity().not_before)?
@@ -93,24 +120,32 @@ pub(super) fn for_authority(name: &str, validity: Validity) -> Result<Certificat
 
 pub(super) fn for_node(
     name: &str,
+    cluster: &str,
     hosts: Vec<String>,
     validity: Validity,
 ) -> Result<CertificateParams> {
     let mut params = common(name, hosts, validity)?;
+    params
+        .distinguished_name
+        .push(DnType::OrganizationName, cluster);
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     Ok(params)
 }
 
 /// It has neither a host name nor the server's key usage, so it can never pass as a node's.
-pub(super) fn for_client(
-    client: &ClientName,
-    enrolment: &str,
-    validity: Validity,
-) -> Result<CertificateParams> {
-    let mut params = common(client.as_str(), Vec::new(), validity)?;
-    params
-        .distinguished_name
-        .push(DnType::OrganizationalUnitName, enrolment);
+pub(super) fn for_client(certificate: &Presented) -> Result<CertificateParams> {
+    let mut params = common(
+        certificate.client.as_str(),
+        Vec::new(),
+        certificate.validity,
+    )?;
+    let name = &mut params.distinguished_name;
+    name.push(DnType::OrganizationalUnitName, &*certificate.enrolment);
+    name.push(DnType::OrganizationName, &*certificate.label);
+    name.push(
+        DnType::CustomDnType(SERIAL_NUMBER.into()),
+        certificate.renewals.to_string(),
+    );
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
     Ok(params)
 }

@@ -4,16 +4,16 @@ use std::fmt;
 use std::str::FromStr;
 
 use jiff::Timestamp;
-use pvehatch_host::{ClusterLock, Host, Scope, Stored};
+use pvehatch_host::{ClusterLock, Host};
 use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_policy::grant::Grant;
 use pvehatch_pve::InvalidName;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::Presented;
+use super::{ClientRecord, DEFAULT_IDENTITY, Enrolment, Presented};
 
 /// Safe as a file name, and in the command that a refusal prints.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct ClientName(String);
 
 impl ClientName {
@@ -26,18 +26,20 @@ impl FromStr for ClientName {
     type Err = InvalidName;
 
     fn from_str(text: &str) -> Result<Self, InvalidName> {
-        let valid = text.len() <= 64
-            && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && text
-                .bytes()
-                .all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
-        if !valid {
-            let cause =
-                "it takes up to 64 letters, digits and - _ . and starts with a letter or digit";
-            return Err(InvalidName::new("a client name", text, cause));
-        }
-        Ok(Self(text.to_owned()))
+        check_name("a client name", text).map(Self)
     }
+}
+
+/// For a client, an identity or a cluster.
+pub fn check_name(what: &'static str, text: &str) -> Result<String, InvalidName> {
+    if !pvehatch_proto::text::is_plain_name(text) {
+        return Err(InvalidName::new(
+            what,
+            text,
+            pvehatch_proto::text::PLAIN_NAME,
+        ));
+    }
+    Ok(text.to_owned())
 }
 
 impl fmt::Display for ClientName {
@@ -46,49 +48,10 @@ impl fmt::Display for ClientName {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct ClientRecord {
-    /// The invite that has yet to be spent.
-    pub invite: Option<OpenInvite>,
-    /// Only certificates of this enrolment are accepted.
-    pub enrolment: Option<Enrolment>,
-    pub revoked: Option<Timestamp>,
-    /// The invite of this enrolment, which the same key may use again if the reply was lost.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub spent: Option<SpentInvite>,
-}
-
-impl Stored for ClientRecord {
-    const SCOPE: Scope = Scope::Cluster;
-    const FOLDER: &str = "clients/";
-
-    fn remedy(name: &str, _: &str) -> String {
-        format!(
-            "restore it from a backup of /etc/pve, or keep the grant and enrol again: pvehatchd client revoke {name} && pvehatchd client invite {name}"
-        )
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct SpentInvite {
-    pub(super) invite: OpenInvite,
-    pub(super) key_sha256: String,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct OpenInvite {
-    pub(super) secret_sha256: String,
-    pub expires: Timestamp,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Enrolment {
-    pub(super) id: String,
-    pub enrolled: Timestamp,
-    /// The newest CA generation from which the client is known to hold a certificate.
-    pub authority: String,
-    /// The latest end of any that it was issued.
-    pub certificate_expires: Timestamp,
+/// The identity that a good certificate belongs to.
+pub struct Standing {
+    pub identity: String,
+    pub enrolment: Enrolment,
 }
 
 #[derive(Clone, Copy)]
@@ -135,24 +98,41 @@ impl<'a> Clients<'a> {
     }
 
     /// Whether a certificate that TLS accepted, perhaps long ago, is good at this moment.
-    pub fn authenticate(self, presented: &Presented) -> Result<ClientRecord> {
+    pub fn authenticate(self, presented: &Presented) -> Result<Standing> {
         let Presented {
-            client, validity, ..
+            client,
+            validity,
+            label,
+            ..
         } = presented;
-        let again = format!("to enrol it again, run on the node: pvehatchd client invite {client}");
+        let (who, again) = match label.as_str() {
+            DEFAULT_IDENTITY => (
+                format!("client \"{client}\""),
+                format!("to enrol it again, run on the node: pvehatchd client invite {client}"),
+            ),
+            _ => (
+                format!("identity \"{label}\" of client \"{client}\""),
+                "get a new identity in the way that this one was made".to_owned(),
+            ),
+        };
         if validity.expires < Timestamp::now() {
-            let message = format!(
-                "the certificate of client \"{client}\" expired at {}",
-                validity.expires
-            );
+            let message = format!("the certificate of {who} expired at {}", validity.expires);
             return Err(Error::new(Reason::NotEnrolled, message).hint(again));
         }
         let record = self.record(client)?.unwrap_or_default();
-        let why = match &record.enrolment {
-            Some(enrolment) if enrolment.id == presented.enrolment => return Ok(record),
-            Some(_) => "has enrolled again, so this identity is revoked",
-            None => "has been revoked",
+        if let Some((identity, enrolment)) = record
+            .enrolments()
+            .find(|(_, it)| it.id == presented.enrolment)
+        {
+            return Ok(Standing {
+                identity: identity.to_owned(),
+                enrolment: enrolment.clone(),
+            });
+        }
+        let why = match record.enrolments().any(|(name, _)| name == label) {
+            true => "has enrolled again, so this identity is revoked",
+            false => "has been revoked",
         };
-        Err(Error::new(Reason::Revoked, format!("client \"{client}\" {why}")).hint(again))
+        Err(Error::new(Reason::Revoked, format!("{who} {why}")).hint(again))
     }
 }

@@ -1,4 +1,4 @@
-//! Invites, and the certificates that they and renewals bring.
+//! Invites, and the certificates that they bring.
 
 use std::time::Duration;
 
@@ -10,35 +10,46 @@ use pvehatch_proto::v1::{Credentials, Invite};
 use rcgen::{CertificateSigningRequestParams, PublicKeyData};
 use sha2::{Digest, Sha256};
 
-use super::certificate::{self, Validity};
-use super::clients::{OpenInvite, SpentInvite};
-use super::{Authority, ClientName, ClientRecord, Clients, Enrolment, Presented, nodes};
+use super::identities::{OpenInvite, SpentInvite};
+use super::{
+    Authority, ClientName, ClientRecord, Clients, Enrolment, Presented, Terms, Validity,
+    certificate, nodes,
+};
 use crate::settings::Settings;
 
-/// How long a call waits for the lock, to note something that a later call can note as well.
-const NOTING_TIME: Duration = Duration::from_millis(500);
-
-/// Puts a new invite into `record`, in place of any earlier one. The caller saves the record.
+/// Puts a new invite into `record`, in place of that identity's earlier one. The caller saves the record.
 pub fn invite(
     authority: &Authority,
     client: &ClientName,
     record: &mut ClientRecord,
+    (identity, terms): (&str, Terms),
     addresses: Vec<String>,
     lifetime: Duration,
-) -> Result<Invite> {
-    let (secret, expires) = (random::<32>()?, Validity::starting_now(lifetime).expires);
-    record.invite = Some(OpenInvite {
+) -> Result<(Invite, Timestamp)> {
+    let secret = random::<32>()?;
+    let expires = Validity::starting_now(lifetime).until(terms.ends).expires;
+    record.revoked = None;
+    let identity = record.identity_mut(identity);
+    identity.invite = Some(OpenInvite {
         secret_sha256: hash(&secret),
         expires,
+        terms,
     });
-    (record.revoked, record.spent) = (None, None);
-    Ok(Invite {
+    identity.spent = None;
+    let invite = Invite {
         client: client.to_string(),
         addresses,
         expire_time: Some(to_wire(expires)),
         ca_fingerprint: authority.current.fingerprint()?.to_vec().into(),
         secret: secret.to_vec().into(),
-    })
+    };
+    Ok((invite, expires))
+}
+
+/// A certificate that has just been made.
+pub struct Issued {
+    pub certificate: Presented,
+    pub credentials: Credentials,
 }
 
 /// Spends an invite, once in the whole cluster. Certificates of an earlier enrolment end with it.
@@ -50,25 +61,33 @@ pub fn enrol(
     client: &str,
     secret: &[u8],
     request: &str,
-) -> Result<Credentials> {
+) -> Result<Issued> {
     let clients = Clients::of(host);
     let client = client.parse().map_err(|_| rejected())?;
     // Checked before the lock too, so that a stranger can never hold it.
-    let (invite, _) = find_invite(clients, &client, secret)?;
+    let Found {
+        identity, invite, ..
+    } = find_invite(clients, &client, secret)?;
     let request = parse_request(request)?;
     let key_sha256 = hash(request.public_key.der_bytes());
-    let check = || match find_invite(clients, &client, secret)? {
-        (_, None) => Ok(None),
-        (_, Some((key, enrolment))) if key == key_sha256 => Ok(Some(enrolment)),
-        _ => Err(rejected()),
+    let check = || match find_invite(clients, &client, secret)?.spent {
+        None => Ok(None),
+        Some((key, enrolment)) if key == key_sha256 => Ok(Some(enrolment)),
+        Some(_) => Err(rejected()),
     };
     let repeated = check()?;
     // It takes the lock itself if there is no CA.
     let authority = Authority::load_or_create(host)?;
+    let validity =
+        Validity::starting_now(settings.certificates.client_lifetime).until(invite.terms.ends);
+    let certify = |enrolment: &Enrolment| {
+        let certificate = enrolment.certificate(&client, &identity, validity);
+        sign(host, settings, &authority, certificate, &request)
+    };
     // A repeat writes nothing, and brings back no client whose CA has been retired.
     let repeat = |earlier: Enrolment| {
         authority.age_of(&earlier.authority).ok_or_else(rejected)?;
-        Ok(issue(host, settings, &authority, &client, &earlier.id, &request)?.0)
+        certify(&earlier)
     };
     if let Some(earlier) = repeated {
         return repeat(earlier);
@@ -78,98 +97,52 @@ pub fn enrol(
     if let Some(earlier) = check()? {
         return repeat(earlier);
     }
-    let id = hex::encode(random::<16>()?);
-    let (credentials, validity) = issue(host, settings, &authority, &client, &id, &request)?;
-    let enrolment = Enrolment {
-        id,
-        enrolled: validity.issued,
-        authority: authority.current.name,
-        certificate_expires: validity.expires,
-    };
-    let record = ClientRecord {
-        enrolment: Some(enrolment),
-        spent: Some(SpentInvite { invite, key_sha256 }),
-        ..ClientRecord::default()
-    };
+    let enrolment = Enrolment::new(&authority, validity, invite.terms)?;
+    let (issued, mut record) = (certify(&enrolment)?, clients.known(&client)?);
+    record.enrol(&identity, enrolment).spent = Some(SpentInvite { invite, key_sha256 });
     clients.save_record(&lock, &client, &record)?;
-    Ok(credentials)
+    Ok(issued)
 }
 
-/// Works without quorum too, so that a long outage locks nobody out.
-///
-/// It does not move the client to the current CA, because the reply may never arrive.
-pub fn renew(
-    host: &Host,
-    settings: &Settings,
-    presented: &Presented,
-    request: &str,
-) -> Result<Credentials> {
-    let record = Clients::of(host).authenticate(presented)?;
-    let (authority, request) = (Authority::load_or_create(host)?, parse_request(request)?);
-    let (client, id) = (&presented.client, &presented.enrolment);
-    let (credentials, validity) = issue(host, settings, &authority, client, id, &request)?;
-    note(host, presented, record, |noted| {
-        let later = validity.expires.duration_since(noted.certificate_expires);
-        if later.is_positive() && later.unsigned_abs() > settings.certificates.client_lifetime / 100
-        {
-            noted.certificate_expires = validity.expires;
-        }
+struct Found {
+    identity: String,
+    invite: OpenInvite,
+    /// The hash of the key that has spent it, and what that began.
+    spent: Option<(String, Enrolment)>,
+}
+
+fn find_invite(clients: Clients, client: &ClientName, secret: &[u8]) -> Result<Found> {
+    let (record, secret_sha256) = (clients.record(client)?.unwrap_or_default(), hash(secret));
+    let mut invites = record.identities().filter_map(|(name, it)| {
+        let (invite, spent) = match it.invite.clone() {
+            Some(open) => (open, None),
+            None => {
+                let SpentInvite { invite, key_sha256 } = it.spent.clone()?;
+                (invite, Some((key_sha256, it.enrolment.clone()?)))
+            }
+        };
+        Some(Found {
+            identity: name.to_owned(),
+            invite,
+            spent,
+        })
     });
-    Ok(credentials)
-}
-
-/// Notes that a client has moved to a newer CA, now that it has shown a certificate from that.
-pub fn note_presented(
-    host: &Host,
-    authority: &Authority,
-    presented: &Presented,
-    record: ClientRecord,
-) {
-    let age = |name: &str| authority.age_of(name).unwrap_or(usize::MAX);
-    note(host, presented, record, |noted| {
-        if age(&presented.authority) < age(&noted.authority) {
-            noted.authority.clone_from(&presented.authority);
+    match invites.find(|it| it.invite.secret_sha256 == secret_sha256) {
+        Some(found) if Timestamp::now() <= found.invite.expires => Ok(found),
+        Some(Found {
+            identity,
+            invite,
+            spent: None,
+        }) => {
+            let named = match identity.as_str() {
+                super::DEFAULT_IDENTITY => String::new(),
+                name => format!(" --identity {name}"),
+            };
+            let message = format!("the invite expired at {}", invite.expires);
+            Err(Error::new(Reason::InviteRejected, message).hint(format!(
+                "for a new one, run on the node: pvehatchd client invite {client}{named}"
+            )))
         }
-    });
-}
-
-/// The record is only for `client list` and `ca retire`, so a failure here fails no call. `edit`
-/// must seldom change it, or a client could keep the lock from the owner who is trying to revoke it.
-fn note(host: &Host, presented: &Presented, record: ClientRecord, edit: impl Fn(&mut Enrolment)) {
-    let edited = |before: ClientRecord| {
-        let mut after = before.clone();
-        after.enrolment.iter_mut().for_each(&edit);
-        Some(after).filter(|after| *after != before)
-    };
-    let clients = Clients::of(host);
-    if edited(record).is_some()
-        && let Ok(lock) = host.lock_cluster_within(NOTING_TIME)
-        && let Some(record) = clients.authenticate(presented).ok().and_then(edited)
-    {
-        let _ = clients.save_record(&lock, &presented.client, &record);
-    }
-}
-
-/// The invite with this secret and, if it is spent, the hash of the key and what that began.
-fn find_invite(
-    clients: Clients,
-    client: &ClientName,
-    secret: &[u8],
-) -> Result<(OpenInvite, Option<(String, Enrolment)>)> {
-    let record = clients.record(client)?.unwrap_or_default();
-    let found = match (record.invite, record.spent.zip(record.enrolment)) {
-        (Some(open), _) => Some((open, None)),
-        (None, spent) => spent.map(|(it, enrolment)| (it.invite, Some((it.key_sha256, enrolment)))),
-    };
-    match found.filter(|(invite, _)| invite.secret_sha256 == hash(secret)) {
-        Some(found) if Timestamp::now() <= found.0.expires => Ok(found),
-        Some((invite, None)) => Err(Error::new(
-            Reason::InviteRejected,
-            format!("the invite expired at {}", invite.expires),
-        )
-        .hint(format!(
-            "for a new one, run on the node: pvehatchd client invite {client}"
-        ))),
         _ => Err(rejected()),
     }
 }
@@ -184,30 +157,53 @@ fn rejected() -> Error {
 }
 
 /// Checks the request's signature. Its names and extensions are never used.
-fn parse_request(pem: &str) -> Result<CertificateSigningRequestParams> {
+pub(super) fn parse_request(pem: &str) -> Result<CertificateSigningRequestParams> {
     CertificateSigningRequestParams::from_pem(pem)
         .map_err(|error| Error::invalid(format!("the signing request is not usable: {error}")))
 }
 
-fn issue(
+impl Enrolment {
+    /// Its first certificate, for [`sign`].
+    pub(super) fn certificate(
+        &self,
+        client: &ClientName,
+        label: &str,
+        validity: Validity,
+    ) -> Presented {
+        Presented {
+            client: client.clone(),
+            enrolment: self.id.clone(),
+            label: label.to_owned(),
+            renewals: 0,
+            authority: self.authority.clone(),
+            validity,
+        }
+    }
+}
+
+pub(super) fn sign(
     host: &Host,
     settings: &Settings,
     authority: &Authority,
-    client: &ClientName,
-    id: &str,
+    mut certificate: Presented,
     request: &CertificateSigningRequestParams,
-) -> Result<(Credentials, Validity)> {
-    let validity = Validity::starting_now(settings.certificates.client_lifetime);
-    let params = certificate::for_client(client, id, validity)?;
+) -> Result<Issued> {
+    certificate.authority.clone_from(&authority.current.name);
     let credentials = Credentials {
-        certificate: authority.current.sign(&params, &request.public_key)?,
+        certificate: authority
+            .current
+            .sign(&certificate::for_client(&certificate)?, &request.public_key)?,
         ca_certificates: authority.trust_anchor().to_owned(),
-        expire_time: Some(to_wire(validity.expires)),
+        expire_time: Some(to_wire(certificate.validity.expires)),
         nodes: nodes::list(host, settings)?,
+        cluster_name: settings.cluster_name(&host.members()?),
     };
-    Ok((credentials, validity))
+    Ok(Issued {
+        certificate,
+        credentials,
+    })
 }
 
-fn hash(secret: &[u8]) -> String {
+pub(super) fn hash(secret: &[u8]) -> String {
     hex::encode(Sha256::digest(secret))
 }

@@ -24,8 +24,9 @@ pub struct Tls {
 pub struct NodeIdentity {
     pub config: Arc<ServerConfig>,
     pub authority: Authority,
+    cluster: String,
     addresses: Vec<String>,
-    validity: Validity,
+    pub validity: Validity,
 }
 
 impl Tls {
@@ -45,13 +46,14 @@ impl Tls {
     /// While /etc/pve is away the last CA serves on, so that clients can be told what is wrong.
     pub fn current(&self, host: &Host, settings: &Settings) -> Result<Arc<NodeIdentity>> {
         let addresses = self.cached().map(|cached| cached.addresses.clone());
-        self.refresh(host, settings, addresses)
+        let cluster = self.cached().map(|cached| cached.cluster.clone());
+        self.refresh(host, settings, addresses, cluster)
     }
 
-    /// [`current`](Self::current), which also follows and publishes the node's addresses.
+    /// [`current`](Self::current), which also follows the cluster's name, and publishes the node's addresses.
     pub fn maintain(&self, host: &Host, settings: &Settings) -> Result<()> {
         let addresses = nodes::own_addresses(host, settings, self.bound)?;
-        self.refresh(host, settings, Some(addresses.clone()))?;
+        self.refresh(host, settings, Some(addresses.clone()), None)?;
         nodes::publish(host, addresses)?;
         // The last good CA serves on, but only until a restart, so the owner must be told.
         Authority::load_or_create(host).map(drop)
@@ -62,6 +64,7 @@ impl Tls {
         host: &Host,
         settings: &Settings,
         addresses: Option<Vec<String>>,
+        cluster: Option<String>,
     ) -> Result<Arc<NodeIdentity>> {
         let cached = self.cached();
         let last_known = || cached.as_ref().map(|cached| cached.authority.clone());
@@ -69,7 +72,10 @@ impl Tls {
             Authority::load_or_create(host).or_else(|error| last_known().ok_or(error))?;
         let addresses =
             addresses.map_or_else(|| nodes::own_addresses(host, settings, self.bound), Ok)?;
+        let cluster =
+            cluster.map_or_else(|| host.members().map(|it| settings.cluster_name(&it)), Ok)?;
         if let Some(cached) = cached
+            && cached.cluster == cluster
             && cached.authority == authority
             && cached.addresses == addresses
             && !cached.validity.is_due(Timestamp::now())
@@ -77,7 +83,13 @@ impl Tls {
             return Ok(cached);
         }
         let validity = Validity::starting_now(settings.certificates.node_lifetime);
-        let config = server_config(&authority, host.node()?.as_str(), &addresses, validity)?;
+        let config = server_config(
+            &authority,
+            host.node()?.as_str(),
+            &cluster,
+            &addresses,
+            validity,
+        )?;
         tracing::info!(
             "serving with a certificate from {}, valid until {}",
             authority.current.name,
@@ -86,6 +98,7 @@ impl Tls {
         let identity = Arc::new(NodeIdentity {
             config: Arc::new(config),
             authority,
+            cluster,
             addresses,
             validity,
         });
@@ -97,6 +110,7 @@ impl Tls {
 fn server_config(
     authority: &Authority,
     node: &str,
+    cluster: &str,
     addresses: &[String],
     validity: Validity,
 ) -> Result<ServerConfig> {
@@ -106,9 +120,10 @@ fn server_config(
         .filter_map(|address| address.rsplit_once(':'));
     hosts.extend(without_port.map(|(host, _)| host.trim_matches(['[', ']']).to_owned()));
     let key = certificate::new_key()?;
-    let own = authority
-        .current
-        .sign(&certificate::for_node(node, hosts, validity)?, &key)?;
+    let own = authority.current.sign(
+        &certificate::for_node(node, cluster, hosts, validity)?,
+        &key,
+    )?;
     let mut chain = vec![authority::der(&own)?];
     chain.extend(authority.chain()?);
 

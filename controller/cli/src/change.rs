@@ -27,6 +27,7 @@ pub struct ChangeArgs {
 
 #[derive(Serialize)]
 struct Results<'a> {
+    cluster: Option<String>,
     dry_run: bool,
     changed: bool,
     reports: &'a [Report],
@@ -72,7 +73,8 @@ impl Context {
             observer: self.observer(),
         };
         if args.dry_run {
-            self.client()?.plan(manifest, &options).await
+            let reports = self.client()?.plan(manifest, &options).await?;
+            self.client()?.cluster_name().await.map(|_| reports)
         } else {
             self.interruptible_client()?.apply(manifest, &options).await
         }
@@ -89,6 +91,9 @@ impl Context {
         dry_run: bool,
         document: Option<&Document>,
     ) -> Exit {
+        if dry_run {
+            self.name_cluster();
+        }
         for report in reports.iter().filter(|it| !it.was_not_begun()) {
             if !self.json && (!report.changes.is_empty() || report.outcome() != Outcome::Unchanged)
             {
@@ -123,6 +128,7 @@ impl Context {
         let changed = reports.iter().any(Report::has_changes);
         self.show(
             &Results {
+                cluster: self.cluster(),
                 dry_run,
                 changed,
                 reports,

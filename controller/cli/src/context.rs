@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use pvehatch_client::render::{one_line, printable, printable_json};
-use pvehatch_client::{Client, Error, IdentitySource, Location, Observer};
+use pvehatch_client::{Client, Contexts, Error, IdentitySource, Location, Observer};
 use pvehatch_proto::v1::Warning;
 use serde::Serialize;
 
@@ -21,6 +21,8 @@ pub struct Context {
     /// `--json` was given.
     pub json: bool,
     config: Option<PathBuf>,
+    /// What `--context` names.
+    pub named: Option<String>,
     client: OnceLock<Client>,
     progress: Arc<ProgressDisplay>,
     stdout_error: OnceLock<io::Error>,
@@ -29,10 +31,11 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(json: bool, config: Option<PathBuf>) -> Self {
+    pub fn new(json: bool, config: Option<PathBuf>, named: Option<String>) -> Self {
         Self {
             json,
             config,
+            named,
             client: OnceLock::new(),
             progress: Arc::default(),
             stdout_error: OnceLock::new(),
@@ -45,9 +48,10 @@ impl Context {
         if let Some(client) = self.client.get() {
             return Ok(client);
         }
-        let source = match &self.config {
-            Some(path) => IdentitySource::File(path.clone()),
-            None => IdentitySource::from_env()?,
+        let source = match (&self.config, &self.named) {
+            (Some(path), _) => IdentitySource::File(path.clone()),
+            (_, Some(name)) => Contexts::of_user()?.source(name)?,
+            _ => IdentitySource::from_env()?,
         };
         let client = Client::new(source)?;
         client.observe(self.observer());
@@ -71,9 +75,23 @@ impl Context {
 
     /// Where a new identity is saved.
     pub fn identity_path(&self) -> Result<PathBuf, Error> {
-        self.config
-            .clone()
-            .map_or_else(IdentitySource::default_path, Ok)
+        match (&self.config, &self.named) {
+            (Some(path), _) => Ok(path.clone()),
+            (_, Some(name)) => Contexts::of_user()?.path(name),
+            _ => IdentitySource::default_path(),
+        }
+    }
+
+    /// The name of the cluster that this command has called, if it has called one.
+    pub fn cluster(&self) -> Option<String> {
+        self.client.get()?.known_cluster_name()
+    }
+
+    /// Heads a plan with the name of the cluster that it is for.
+    pub fn name_cluster(&self) {
+        if let Some(name) = self.cluster().filter(|_| !self.json) {
+            self.out(format!("cluster {name:?}"));
+        }
     }
 
     /// Draws progress on stderr.

@@ -19,8 +19,12 @@ use crate::context::Context;
 
 const AFTER_HELP: &str = "\
 Environment:
-  PVEHATCH_CONFIG    The identity file [default: ~/.config/pvehatch/identity.json]
-  PVEHATCH_IDENTITY  The content of an identity file, for CI. Wins over PVEHATCH_CONFIG
+  PVEHATCH_IDENTITY  The content of an identity file, or what `identity issue` printed
+  PVEHATCH_OIDC      What `pvehatchd client trust` printed, for a CI job with an OIDC token
+  PVEHATCH_CONTEXT   The context
+  PVEHATCH_CONFIG    The identity file
+  The first that is set counts. Without any, the current context does, which at first
+  is ~/.config/pvehatch/identity.json
 
 Exit status:
   0 success, 1 error, 2 found something (drift, churn or a problem)";
@@ -41,6 +45,16 @@ struct Cli {
         help_heading = "Global options"
     )]
     config: Option<PathBuf>,
+
+    /// The context, instead of the current one or what the environment names
+    #[arg(
+        long,
+        global = true,
+        value_name = "NAME",
+        conflicts_with = "config",
+        help_heading = "Global options"
+    )]
+    context: Option<String>,
 
     #[command(subcommand)]
     command: Command,
@@ -75,7 +89,7 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return usage(&error).into(),
     };
-    let context = Context::new(cli.json, cli.config);
+    let context = Context::new(cli.json, cli.config, cli.context);
     // One thread starts soonest, and the commands hand what blocks to threads of their own.
     let result = match tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -100,7 +114,7 @@ fn usage(error: &clap::Error) -> Exit {
     }
     let text = commands::mask_invites(&error.render().to_string());
     let mut options = std::env::args_os().take_while(|argument| argument != "--");
-    let context = Context::new(options.any(|argument| argument == "--json"), None);
+    let context = Context::new(options.any(|argument| argument == "--json"), None, None);
     context.note(&text);
     let summary: Vec<_> = text
         .lines()

@@ -1,21 +1,27 @@
 //! A client's state: its identity, its connections, and the renewal of its certificate.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use pvehatch_proto::WarningCode;
-use pvehatch_proto::v1::{ErrorReason, Node, Warning};
+use pvehatch_proto::v1::{self, ErrorReason, Node, Warning};
 use rustls::ClientConfig;
 
 use crate::cluster::Attendance;
 use crate::transport::{PATIENCE, Target, dial, tls};
-use crate::{Connection, Error, Identity, IdentitySource, Result, enrolment};
+use crate::{Connection, Error, Identity, IdentitySource, Result, enrolment, job};
 
 /// How long a node gets when Proxmox sees it offline. It may still answer, cut off from the rest.
 const OFFLINE_PATIENCE: Duration = Duration::from_secs(1);
 /// How long a long-lived client waits before it tries a renewal again.
 const RENEWAL_PAUSE: Duration = Duration::from_secs(3600);
+
+/// A call stops when its certificate ends, so each should begin with this much left.
+const JOB_MARGIN: jiff::SignedDuration = jiff::SignedDuration::from_mins(30);
+const JOB_PAUSE: Duration = Duration::from_secs(60);
 
 /// An enrolled client of one node or cluster. It connects when needed; clones share connections.
 #[derive(Debug, Clone)]
@@ -36,11 +42,28 @@ struct State {
     tls: Arc<ClientConfig>,
     connections: BTreeMap<String, Connection>,
     offline: BTreeSet<String>,
+    cluster: Option<String>,
     last_renewal: Option<Instant>,
     warnings: Vec<Warning>,
 }
 
 impl State {
+    /// Calls that are under way keep their connections, which present the old certificate.
+    fn switch_to(&mut self, identity: Identity) -> Result<()> {
+        (self.tls, self.identity) = (tls::enrolled(&identity)?, identity);
+        self.connections.clear();
+        Ok(())
+    }
+
+    /// Whether a try at a new certificate may begin, which it then counts.
+    fn begins_renewal(&mut self, pause: Duration) -> bool {
+        let is_time = self.last_renewal.is_none_or(|last| last.elapsed() >= pause);
+        if is_time {
+            self.last_renewal = Some(Instant::now());
+        }
+        is_time
+    }
+
     /// The nodes, each also with the address at which it has answered. What a node advertises may
     /// be wrong, and a client that kept only that could never hear the correction.
     fn with_reached(&self, members: &[Node]) -> Vec<Node> {
@@ -61,7 +84,7 @@ impl State {
 }
 
 impl Client {
-    /// Loads the identity. Nothing is sent yet.
+    /// [Loads](IdentitySource::load) the identity.
     pub fn new(source: IdentitySource) -> Result<Self> {
         let identity = source.load()?;
         let state = State {
@@ -69,6 +92,7 @@ impl Client {
             identity,
             connections: BTreeMap::new(),
             offline: BTreeSet::new(),
+            cluster: None,
             last_renewal: None,
             warnings: source.exposure().into_iter().collect(),
         };
@@ -86,6 +110,39 @@ impl Client {
 
     pub fn identity_source(&self) -> &IdentitySource {
         &self.0.source
+    }
+
+    /// The variable with which a child process gets this very identity, once the other
+    /// [`VARIABLES`](IdentitySource::VARIABLES) are removed. Its value may hold the key.
+    pub fn identity_variable(&self) -> Result<(&'static str, OsString)> {
+        self.0.source.as_variable(&self.identity())
+    }
+
+    /// The cluster's name, if a node has told it by now.
+    pub fn known_cluster_name(&self) -> Option<String> {
+        self.state().cluster.clone()
+    }
+
+    pub async fn cluster_name(&self) -> Result<String> {
+        self.connect_any(&[]).await?;
+        if let Some(name) = self.known_cluster_name() {
+            return Ok(name);
+        }
+        // An older agent's certificate does not say.
+        let status = self.status().await?;
+        Ok(self
+            .state()
+            .cluster
+            .insert(status.cluster.unwrap_or(status.node))
+            .clone())
+    }
+
+    /// Fails unless the identity belongs to the cluster of this name.
+    pub async fn require_cluster(&self, wanted: &str) -> Result<()> {
+        Ok(
+            v1::Error::unless_cluster(wanted, &self.cluster_name().await?)
+                .map_err(|error| *error)?,
+        )
     }
 
     /// What the user should know that belongs to no one call, such as a failed renewal.
@@ -141,6 +198,7 @@ impl Client {
     /// A connection to whichever node answers first, leaving out those named.
     pub(crate) async fn connect_any(&self, except: &[String]) -> Result<Connection> {
         let _alone = self.0.first_dial.lock().await;
+        self.prolong_job().await;
         let mut names = self.node_names();
         names.retain(|name| !except.contains(name));
         match names.iter().find_map(|name| self.open_connection(name)) {
@@ -151,6 +209,7 @@ impl Client {
 
     /// A connection to a node that the identity knows.
     pub(crate) async fn connect_known(&self, name: &str) -> Result<Connection> {
+        self.prolong_job().await;
         let (name, patience) = {
             let state = self.state();
             let Some(node) = state.identity.node(name) else {
@@ -197,6 +256,7 @@ impl Client {
         verify_name: bool,
         patience: Duration,
     ) -> Result<Connection> {
+        self.take_over_renewal();
         let (identity, config) = {
             let state = self.state();
             (state.identity.clone(), Arc::clone(&state.tls))
@@ -224,9 +284,46 @@ impl Client {
             .node(&dialled.node)
             .map_or(&dialled.node, |node| &node.name)
             .clone();
+        if dialled.cluster.is_some() {
+            self.state().cluster.clone_from(&dialled.cluster);
+        }
         let connection = Connection::start(dialled, name.clone(), config).await?;
         self.state().connections.insert(name, connection.clone());
         Ok(connection)
+    }
+
+    /// Another process may have renewed the file. To present the old certificate would look like theft.
+    fn take_over_renewal(&self) {
+        if let IdentitySource::File(_) = self.0.source
+            && let Ok(stored) = self.0.source.load()
+        {
+            let mut state = self.state();
+            if stored.key == state.identity.key
+                && stored.certificate() != state.identity.certificate()
+            {
+                let _ = state.switch_to(stored);
+            }
+        }
+    }
+
+    /// Trades another token as a CI job's certificate nears its end, if the job can get one.
+    async fn prolong_job(&self) {
+        let Some(login) = self.0.source.login() else {
+            return;
+        };
+        let identity = self.identity();
+        let is_due = identity
+            .expire_time()
+            .is_some_and(|it| it.duration_since(jiff::Timestamp::now()) < JOB_MARGIN);
+        let can = || job::TokenSource::from_env(&login.audience).is_ok_and(|it| it.gives_more());
+        if !(is_due && can() && self.state().begins_renewal(JOB_PAUSE)) {
+            return;
+        }
+        let traded = job::log_in_again(&login, &identity).boxed().await;
+        if let Err(error) = traded.and_then(|it| self.state().switch_to(it)) {
+            let message = format!("this job's certificate ends soon, but {}", error.message());
+            self.warn(WarningCode::RenewalFailed.warning(message));
+        }
     }
 
     /// Gets a fresh certificate and saves it. Calls do this by themselves when a node asks for it.
@@ -237,16 +334,8 @@ impl Client {
     }
 
     pub(crate) async fn renew_if_asked(&self, node: &Connection) {
-        {
-            let mut state = self.state();
-            if !node.wants_renewal()
-                || state
-                    .last_renewal
-                    .is_some_and(|last| last.elapsed() < RENEWAL_PAUSE)
-            {
-                return;
-            }
-            state.last_renewal = Some(Instant::now());
+        if !node.wants_renewal() || !self.state().begins_renewal(RENEWAL_PAUSE) {
+            return;
         }
         if let Err(error) = self.renew_at(node).await {
             let expiry = self
@@ -269,21 +358,15 @@ impl Client {
         let mut identity = self.identity();
         let mut credentials = enrolment::renew(node, &identity).await?;
         credentials.nodes = self.state().with_reached(&credentials.nodes);
-        let is_new_ca = credentials.ca_certificates != identity.ca_certificates;
+
         identity.accept(credentials.clone());
-        let tls = tls::enrolled(&identity)?;
+        tls::enrolled(&identity)?;
         self.0
             .source
             .update(draft, &identity, |stored| stored.accept(credentials))?;
-        {
-            let mut state = self.state();
-            state.identity = identity.clone();
-            state.tls = tls;
-            // They present the old certificate. Calls that are under way keep theirs.
-            state.connections.clear();
-        }
-        // The node counts the move to a new CA once it sees the certificate, now or at a later call.
-        if is_new_ca && let Ok(node) = self.connect_known(node.name()).await {
+        self.state().switch_to(identity.clone())?;
+        // The node counts the renewal once it sees the certificate, now or at a later call.
+        if let Ok(node) = self.connect_known(node.name()).await {
             let _ = crate::cluster::get_status(node).await;
         }
         Ok(identity)
@@ -298,8 +381,9 @@ fn refuse_expired(identity: &Identity) -> Result<()> {
         None => Ok(()),
         Some(time) => {
             let client = identity.client();
-            Err(Error::new(ErrorReason::NotEnrolled, format!("the certificate of client {client:?} expired on {}", time.strftime("%F")))
-                .hint("if this machine's clock is right, get a new invite on the node and run: pvehatch join --force INVITE"))
+            Err(Error::new(ErrorReason::NotEnrolled, format!("the certificate of client {client:?} expired on {}", time.strftime("%F at %R UTC")))
+                .hint("if this machine's clock is right, get a new invite on the node and run: pvehatch join --force INVITE")
+                .hint("one from `identity issue` or from a CI job's token must be got anew in that way"))
         }
     }
 }

@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper_util::client::proxy::matcher::Matcher;
-use pvehatch_client::{Error, Result};
+use pvehatch_client::{Error, IdentitySource, Result};
 use tempfile::TempDir;
 use tokio::process::Command;
 
@@ -93,6 +93,9 @@ impl Environment {
             .map(|(name, text)| (name, text.into()))
             .collect();
 
+        // So that the provider and the modules reach the same cluster, and need no job token of their own.
+        variables.push(front.client.identity_variable()?);
+
         let roots = tempfile::Builder::new().prefix("pvehatch-run-").tempdir();
         let roots = roots.map_err(|error| Error::io("make a temporary folder", &error))?;
         let system = system_roots();
@@ -127,7 +130,10 @@ impl Environment {
     }
 
     pub fn apply(&self, command: &mut Command) {
-        for name in REMOVED.split_ascii_whitespace() {
+        for name in REMOVED
+            .split_ascii_whitespace()
+            .chain(IdentitySource::VARIABLES)
+        {
             command.env_remove(name);
         }
         command.envs(self.variables.iter().cloned());

@@ -5,6 +5,7 @@ mod holds;
 mod outages;
 mod routing;
 mod snippets;
+mod teams;
 mod trust;
 
 use pvehatch_tests::Sandbox;

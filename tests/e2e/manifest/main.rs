@@ -1,5 +1,6 @@
 //! End-to-end tests of the controller on one node: joining, the identity, manifests and output.
 
+mod contexts;
 mod growth;
 mod identity;
 mod join;

@@ -1,5 +1,6 @@
 //! The manual's links lead somewhere, and its first pages work as they are printed.
 
+mod ci;
 mod links;
 mod pages;
 mod reader;

@@ -5,6 +5,7 @@ use crate::project::{Project, disk_image};
 with_both_tools!(
     a_vm_from_a_new_image_is_refused_in_the_plan,
     unknown_values_do_not_put_a_refusal_off,
+    the_provider_insists_on_its_cluster_and_needs_one_job_token,
 );
 
 fn a_vm_from_a_new_image_is_refused_in_the_plan(p: &Project) {
@@ -66,4 +67,34 @@ fn unknown_values_do_not_put_a_refusal_off(p: &Project) {
         "{later}\nresource \"pvehatch_vm\" \"a\" {{\nvmid = local.later\ncores = 2\n}}"
     ));
     p.tf(&["plan"]).ok();
+}
+
+fn the_provider_insists_on_its_cluster_and_needs_one_job_token(p: &Project) {
+    let for_cluster = |name: &str| {
+        p.configure(&format!(
+            r#"provider "pvehatch" {{ cluster = "{name}" }}
+               resource "pvehatch_vm" "a" {{
+                 vmid  = 200
+                 cores = 3
+               }}"#
+        ))
+    };
+    for_cluster("prod")
+        .apply()
+        .fails("belongs to cluster \"pve1\"");
+    p.grant(["--api"]);
+    let issuer = pvehatch_tests::Issuer::start();
+    let job = [
+        ("PVEHATCH_OIDC", issuer.trust(p, &[])),
+        ("PVEHATCH_OIDC_TOKEN", issuer.token(serde_json::Value::Null)),
+    ];
+    pvehatch_tests::run(
+        for_cluster("pve1")
+            .run_command(&["apply", "-auto-approve"])
+            .envs(job),
+    )
+    .ok();
+    p.cli(["log", "--identity", "ci"])
+        .ok()
+        .prints("vm 200: cores");
 }

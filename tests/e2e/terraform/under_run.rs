@@ -87,3 +87,23 @@ fn a_container_that_is_privileged_by_default_is_explained_beside_its_other_refus
         .prints("unprivileged = true")
         .prints("--add-feature mknod");
 }
+
+#[test]
+fn a_read_only_identity_is_told_what_its_client_lacks_and_no_more() {
+    let sb = Sandbox::builder().equipped().start();
+    let reader = sb
+        .cli(["identity", "issue", "--ttl", "1h", "--read-only"])
+        .ok()
+        .stdout;
+    let container = json!({"unprivileged": true, "device_passthrough": [{"path": "/dev/kvm"}]});
+    let plan = plan(&[("container", Value::Null, container)]);
+    let mut command = sb.command("pvehatch");
+    command
+        .env("PVEHATCH_RUN", "1")
+        .env("PVEHATCH_IDENTITY", reader)
+        .args(["terraform", "check", "-"]);
+    let found = run_with_stdin(command, &plan)
+        .exits(2)
+        .prints("--add-device /dev/kvm");
+    assert_eq!(found.stdout, check(&sb, &plan).stdout);
+}

@@ -169,19 +169,56 @@ async fn metrics_are_served_only_where_the_settings_say() {
     assert!(!node("").agent_log().contains("metrics"));
     let sb = node("[metrics]\nlisten = '127.0.0.1:0'");
     Identity::anonymous(&sb).status(&sb).await.unwrap_err();
-    let log = sb.agent_log();
-    let url = log
-        .split_whitespace()
-        .find(|word| word.ends_with("/metrics"))
-        .unwrap();
-    let text = ureq::get(url)
-        .call()
-        .unwrap()
-        .body_mut()
-        .read_to_string()
-        .unwrap();
+    let text = scrape(&sb);
     assert!(
         text.contains("pvehatch_calls_total{call=\"GetStatus\",result=\"refused\"} 1\n"),
         "{text}"
     );
+}
+
+#[test]
+fn metrics_have_the_ends_of_certificates_and_doctors_findings() {
+    let sb = node("[metrics]\nlisten = '127.0.0.1:0'");
+    sb.set_config(100, sb.config(100) + "dev0: /dev/absent\n");
+    let identity = sb.enrol("ci", ["--guests", "100"]);
+    let end = sb
+        .cli_as(identity, ["identity", "show", "--json"])
+        .ok()
+        .json()["expire_time"]
+        .take();
+    let end = end
+        .as_str()
+        .unwrap()
+        .parse::<jiff::Timestamp>()
+        .unwrap()
+        .as_second();
+    let text = scrape(&sb);
+    for sample in [
+        &format!(
+            "_expiry_timestamp_seconds{{kind=\"client\",client=\"ci\",identity=\"default\"}} {end}\n"
+        ),
+        "_expiry_timestamp_seconds{kind=\"node\"",
+        "pvehatch_doctor_findings{code=\"device_missing\",severity=\"error\"} 1\n",
+        "pvehatch_doctor_success{} 1\n",
+    ] {
+        assert!(text.contains(sample), "no {sample} in {text}");
+    }
+    assert_eq!(
+        sb.opened_in("/etc/pve/nodes/pve1/lxc", || drop(scrape(&sb)))
+            .len(),
+        0
+    );
+}
+
+fn scrape(sb: &Sandbox) -> String {
+    let log = sb.agent_log();
+    let url = log
+        .split_whitespace()
+        .find(|word| word.ends_with("/metrics"));
+    ureq::get(url.unwrap())
+        .call()
+        .unwrap()
+        .body_mut()
+        .read_to_string()
+        .unwrap()
 }

@@ -4,10 +4,14 @@
 
 mod alerts;
 mod api;
+mod audit;
 mod certificates;
+mod grant_files;
 mod grants;
 mod grpcurl;
+mod identities;
 mod invites;
+mod jobs;
 mod limits;
 mod rotation;
 mod secrets;

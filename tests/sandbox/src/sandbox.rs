@@ -169,6 +169,8 @@ impl Sandbox {
             .env("PATH", &self.search_path)
             .env("PVEHATCH_CONFIG", self.identity())
             .env_remove("PVEHATCH_IDENTITY")
+            .env_remove("PVEHATCH_OIDC")
+            .env_remove("PVEHATCH_CONTEXT")
             .env("PVEHATCH_ROOT", self.node().root())
             .env("SANDBOX_API", self.proxy(0).url())
             .env("SANDBOX_API_PASSWORD", ROOT_PASSWORD)

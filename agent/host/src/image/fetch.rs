@@ -27,6 +27,7 @@ use crate::worker::Worker;
 const MOST_REDIRECTS: usize = 10;
 /// For a request whose answer is small, however slowly the server drips it.
 const SHORT_REQUEST_TIME: Duration = Duration::from_secs(120);
+const DOCUMENT_TIME: Duration = Duration::from_secs(10);
 /// A call that waits holds its locks, and keeps the agent from stopping.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 pub(super) const RETRY_PAUSES: [Duration; 4] = [
@@ -80,6 +81,39 @@ impl Fetcher<'_> {
             response.worker.ask(&job, &[], &[])
         })?;
         Checksum::tagged(&tagged).map_err(|cause| failure(link, cause))
+    }
+
+    /// A small file, whole, in one try and from that very address.
+    pub fn document(&self, link: &Link, most_bytes: usize) -> Result<Vec<u8>> {
+        let get = Get {
+            is_head: false,
+            link,
+            headers: Vec::new(),
+            time_limit: Some(DOCUMENT_TIME),
+            is_guarded: false,
+        };
+        let Response { head, mut worker } = self.get_once(&get, link)?;
+        if head.status != 200 {
+            return Err(failure(
+                link,
+                format_args!("the server answered {}", head.status),
+            ));
+        }
+        worker.tell(&Job::Body, &[], &[])?;
+        let mut document = Vec::new();
+        loop {
+            let ((), block) = worker.hear()?;
+            if block.is_empty() {
+                return Ok(document);
+            }
+            document.extend(block);
+            if document.len() > most_bytes {
+                return Err(failure(
+                    link,
+                    format_args!("it is larger than {most_bytes} bytes"),
+                ));
+            }
+        }
     }
 
     pub(super) fn briefly<T>(

@@ -135,7 +135,9 @@ impl Entry {
         };
         let lower = text.to_ascii_lowercase();
         let exact = match rule {
-            Rule::Guests | Rule::HostUid | Rule::HostGid => return id_range(rule, text),
+            Rule::Guests | Rule::Template | Rule::HostUid | Rule::HostGid => {
+                return id_range(rule, text);
+            }
             Rule::Device => {
                 return pattern(
                     text.parse::<DevicePath>()
@@ -143,8 +145,12 @@ impl Entry {
                         .as_str(),
                 );
             }
-            Rule::Snippet | Rule::Bridge if made_of("-_.+@*?[]") => return pattern(text),
-            Rule::Snippet | Rule::Bridge => return Err(not("a name, or a pattern such as 'tf-*'")),
+            Rule::Snippet | Rule::Image | Rule::Bridge if made_of("-_.+@*?[]") => {
+                return pattern(text);
+            }
+            Rule::Snippet | Rule::Image | Rule::Bridge => {
+                return Err(not("a name, or a pattern such as 'tf-*'"));
+            }
             Rule::DownloadHost => match text.trim_matches(['[', ']']).parse::<IpAddr>() {
                 Ok(address) => address.to_canonical().to_string(),
                 Err(_) if made_of("-_.*") => return pattern(lower.trim_end_matches('.')),
@@ -232,7 +238,7 @@ fn id_range(rule: Rule, text: &str) -> Result<Entry, String> {
     if first > last {
         return Err(format!("the range {text:?} ends before it starts"));
     }
-    if rule == Rule::Guests {
+    if matches!(rule, Rule::Guests | Rule::Template) {
         Vmid::try_from(first)
             .and(Vmid::try_from(last))
             .map_err(|error| error.to_string())?;

@@ -24,6 +24,9 @@ impl Grant {
                 .read(rule_of(key)?, value)
                 .map_err(|cause| format!("{key}: {cause}"))?;
         }
+        if table.contains_key(Rule::Image.key()) && !grant.is_on(Rule::Image) {
+            return Err("images: an empty list would allow every image; name a pattern, or leave the key out".into());
+        }
         Ok(grant)
     }
 

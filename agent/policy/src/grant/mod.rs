@@ -45,10 +45,12 @@ impl Grant {
             Some((first, last)) => self.covers(rule, first, last),
             None => self.entries(rule).any(|it| it == entry),
         };
-        other
-            .0
-            .iter()
-            .all(|(rule, entries)| self.is_on(*rule) && entries.iter().all(|it| has(*rule, it)))
+        let has_all = |(rule, entries): (&Rule, &Vec<Entry>)| match (rule, self.is_on(*rule)) {
+            (Rule::Image, false) => true,
+            (_, is_on) => is_on && entries.iter().all(|it| has(*rule, it)),
+        };
+        // To name no image is to have them all.
+        (other.is_on(Rule::Image) || !self.is_on(Rule::Image)) && other.0.iter().all(has_all)
     }
 
     /// Whether it allows less than `before` in any way.
@@ -132,6 +134,23 @@ impl Grant {
                 .retain(|rule, entries| rule.is_switch() || !entries.is_empty());
         }
         Ok(())
+    }
+
+    /// The value of each key that is set, as one line.
+    pub fn summary(&self) -> BTreeMap<String, String> {
+        let text = |rule: Rule| match rule.is_switch() {
+            true => "true".to_owned(),
+            false => Vec::from_iter(self.values(rule)).join(", "),
+        };
+        self.0
+            .keys()
+            .map(|&rule| (rule.key().to_owned(), text(rule)))
+            .collect()
+    }
+
+    /// Takes a whole list away.
+    pub fn clear(&mut self, rule: Rule) {
+        self.0.remove(&rule);
     }
 
     /// Every rule that allows something.

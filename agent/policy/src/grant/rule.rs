@@ -37,6 +37,8 @@ rules! {
     Pool: "pool", "pools", Some("POOL"), "The guests of a pool, and of the pools nested in it";
     Storage: "storage", "storages", Some("STORAGE"), "A storage for images, snippets and disks";
     Snippet: "snippet", "snippets", Some("GLOB"), "Snippet names: 'tf-*.yaml'";
+    Image: "image", "images", Some("GLOB"), "The only stored images that it may write and remove: 'team-a-*'. Without any, all on its storages";
+    Template: "template", "templates", Some("VMID"), "A guest that it may clone, and do nothing else with";
     Device: "device", "devices", Some("GLOB"), "Device nodes: '/dev/dri/*'. A wildcard matches only harmless classes";
     BindRoot: "bind-root", "bind_roots", Some("FOLDER"), "A folder that may be bind-mounted, with all beneath it";
     HostUid: "host-uid", "host_uids", Some("IDS"), "Host user ids that a container may be mapped to: 1000, or 1000-1999";

@@ -188,3 +188,23 @@ fn becoming_read_only_narrows_a_grant_and_ceasing_to_be_does_not() {
             && !narrows("guests = '100-101'", "guests = 100")
     );
 }
+
+#[test]
+fn a_token_may_only_clone_a_template_and_not_a_privileged_one() {
+    let scene = scene(
+        &[
+            (100, Ordinary),
+            (900, Ordinary),
+            (901, Privileged),
+            (902, Undecided),
+        ],
+        &[900, 903],
+    );
+    let grant = "guests = '100'\ntemplates = ['100', '900-903']\n";
+    assert_eq!(
+        entries(grant, &scene),
+        ["/vms/100 Guests", "/vms/900 Template"]
+    );
+    let read_only = entries(&format!("{grant}read_only = true"), &scene);
+    assert_eq!(read_only, ["/vms/100 GuestAudit", "/vms/900 GuestAudit"]);
+}

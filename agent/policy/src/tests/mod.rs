@@ -6,6 +6,7 @@ mod grants;
 mod proxmox;
 mod snippets;
 mod steps;
+mod teams;
 mod volumes;
 
 use pvehatch_model::container::{BindSource, RawEdit, SourceState};

@@ -38,7 +38,7 @@ impl Lease {
         if name.len() != 16 || !name.bytes().all(|digit| digit.is_ascii_hexdigit()) {
             return Err(Error::invalid("a lease is named by 16 hex digits").at("lease"));
         }
-        let user = ClientUser::of(call.caller.name())?;
+        let user = ClientUser::new(call.caller.name(), call.caller.has_read_only_identity())?;
         let id = TokenId::new(user.id.clone(), &format!("run-{name}"))?;
         let keeper = Keeper::lock(call, &user)?;
         let call = call.refreshed()?;

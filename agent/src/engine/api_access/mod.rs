@@ -19,6 +19,7 @@ use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_plan::api_token::{describe, had_no_effect};
 use pvehatch_plan::client_user::{self as plan, TokenWish};
 use pvehatch_policy::api::{self as policy, Scene};
+use pvehatch_policy::grant::Rule;
 use pvehatch_policy::{Caller, Need};
 use pvehatch_pve::Vmid;
 use pvehatch_pve::access::AccessConfig;
@@ -154,7 +155,7 @@ impl<'a> Keeper<'a> {
                         .call
                         .agent
                         .survey
-                        .guests(host, |vmid| caller.allows(Need::Guest(vmid)))?,
+                        .guests(host, |vmid| caller.allows(Need::Template(vmid)))?,
                     vnets_cfg: host.vnets_config()?,
                     bridges: given.chain(host.lasting_interfaces()).collect(),
                     open: &user.open_ids(&access) | &wish.admitted,
@@ -185,7 +186,7 @@ impl<'a> Keeper<'a> {
                 )),
                 None => clients.grant(&name),
             });
-        let grant = match grant {
+        let mut grant = match grant {
             Ok(grant) => grant,
             Err(error) => {
                 return match error.reason() {
@@ -195,6 +196,9 @@ impl<'a> Keeper<'a> {
                 };
             }
         };
+        if self.user.reads_only {
+            grant.switch(Rule::ReadOnly, true);
+        }
         let roles = [Role::on_guests, Role::on_pools].map(|on| on(grant.is_read_only()));
         let caller = Caller::client(name.as_str(), grant, access.pools());
         let allowed = policy::require_api(&caller, oldest_container(host)?);
@@ -224,8 +228,15 @@ impl<'a> Keeper<'a> {
     }
 }
 
-/// Brings the client's user, if it has one, in step with its grant.
+/// Brings the client's users, if it has any, in step with its grant.
 pub fn follow_grant(call: &Call, client: &str, token: TokenWish) -> Result<()> {
-    let user = ClientUser::of(client)?;
-    Keeper::lock(call, &user)?.settle(token.into()).map(drop)
+    let follow = |user: Result<ClientUser>| {
+        Keeper::lock(call, &user?)?
+            .settle(token.clone().into())
+            .map(drop)
+    };
+    // One user's trouble must not keep the other's rights from being narrowed.
+    Vec::from_iter(ClientUser::both(client).map(follow))
+        .into_iter()
+        .collect()
 }

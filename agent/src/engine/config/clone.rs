@@ -37,7 +37,7 @@ pub fn clone_vm(call: &Call, spec: &CloneSpec) -> Result<Report> {
 }
 
 fn source(call: &Call, spec: &CloneSpec) -> Result<Guest> {
-    call.guest(spec.source).map_err(|error| {
+    call.clone_source(spec.source).map_err(|error| {
         match call
             .caller
             .require_new_guest(GuestKind::Vm, spec.vmid, spec.pool.as_deref())

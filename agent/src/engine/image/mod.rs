@@ -22,7 +22,7 @@ use pvehatch_pve::{StorageId, VolumeId};
 pub use self::list::list;
 pub(super) use self::list::{each_folder, modify_time};
 use self::state::{ImageState, Way, examine, fetcher, max_size};
-pub(super) use self::state::{authorise, authorise_address};
+pub(super) use self::state::{authorise, authorise_address, authorise_name};
 use super::{Call, LockGuard, driver};
 
 /// How often a transfer reports its progress, and checks that it may go on.

@@ -1,6 +1,7 @@
 //! Finds an image's volume id and the cheapest way to it, asking servers as little as possible.
 
 use pvehatch_model::error::Error;
+use pvehatch_policy::Need;
 use std::sync::OnceLock;
 
 use pvehatch_host::image::{Fetcher, ImageFile, Room, StoredImage, rejection, verify};
@@ -142,6 +143,19 @@ pub(in crate::engine) fn authorise(call: &Call, spec: &ImageSpec) -> Result<()> 
         host.map_or(Ok(()), admit).at("url"),
         checksum_host.map_or(Ok(()), admit).at("checksum_file"),
     ])
+}
+
+/// What storing it will ask, for a storage that is not granted and so cannot show whether it is there.
+pub(in crate::engine) fn authorise_name(call: &Call, spec: &ImageSpec) -> Result<()> {
+    if call.caller.allows(Need::Storage(&spec.storage)) {
+        return Ok(());
+    }
+    let name = match spec.form {
+        Some(_) => spec.name.clone(),
+        None => spec.file_name(Format::Qcow2),
+    };
+    call.caller
+        .require(Need::Image(&name), format_args!("write image {name}"))
 }
 
 /// What a download will ask of a host that is given as an address, as far as that address tells.

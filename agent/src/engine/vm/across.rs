@@ -101,6 +101,6 @@ impl WantedVm<'_> {
         {
             return Ok(Guest { vmid, config });
         }
-        self.call.guest_of_kind(GuestKind::Vm, vmid)
+        self.call.clone_source(vmid)?.of_kind(GuestKind::Vm)
     }
 }

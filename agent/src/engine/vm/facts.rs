@@ -277,15 +277,16 @@ impl WantedVm<'_> {
         ahead: Option<&Manifest>,
         known: &mut Facts,
     ) -> Result<Section> {
-        let action = format_args!("clone guest {source}");
-        self.call.caller.require(Need::Guest(source), action)?;
         let Some((manifest, spec)) = ahead.and_then(|m| Some((m, m.vms.get(&source)?))) else {
+            self.call.caller.require_template(source)?;
             let guest = self.source_guest(source)?;
             guest.require_unlocked()?;
             let settings = guest.config.main().clone();
             known.guest.insert(source, Ok(Some(guest)));
             return Ok(settings);
         };
+        let action = format_args!("clone guest {source}");
+        self.call.caller.require(Need::Guest(source), action)?;
         let sources = |spec: &&VmSpec| manifest.vms.get(&spec.clone_source()?);
         if std::iter::successors(Some(spec), sources)
             .nth(LONGEST_CHAIN)

@@ -34,7 +34,7 @@ pub(in crate::engine) fn rehearse(
         .map(|source| {
             let found = wanted.source(source, Some(manifest), &mut all.facts);
             all.note(found).unwrap_or_else(|| {
-                if !call.caller.allows(Need::Guest(source)) {
+                if !call.caller.allows(Need::Template(source)) {
                     all.leave_to_owner("--add-clone-of", source);
                 }
                 // Its disks are unknown, but not where they are to go.

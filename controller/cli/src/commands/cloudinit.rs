@@ -287,7 +287,8 @@ impl Pin {
         let reports: Vec<_> = pins.iter().filter_map(|pin| pin.report.clone()).collect();
         if ctx.json {
             let shown = json!({
-                "dry_run": self.dry_run,
+                "cluster": ctx.cluster(),
+            "dry_run": self.dry_run,
                 "changed": reports.iter().any(|report| report.has_changes()),
                 "pins": pins,
                 "errors": &failed,

@@ -1,10 +1,12 @@
 //! `pvehatch identity`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
-use pvehatch_client::{Identity, IdentitySource, KnownNode};
-use pvehatch_proto::NODE_TLS_NAME;
+use pvehatch_client::{Identity, IdentitySource, IssueOptions, KnownNode};
+use pvehatch_proto::time::parse_duration;
+use pvehatch_proto::{NODE_TLS_NAME, WarningCode};
 use serde::Serialize;
 
 use crate::{Context, Exit};
@@ -21,6 +23,10 @@ enum Command {
     Show,
     /// Get a fresh certificate now, which otherwise happens by itself when it is due
     Renew,
+    /// Print a further identity of this client, for PVEHATCH_IDENTITY. It is a secret
+    ///
+    /// It is no wider than this one, ends no later than this one's certificate, and is revoked with it.
+    Issue(IssueArgs),
     /// Write the identity as PEM files, for grpcurl and other gRPC clients
     Export {
         /// The folder for ca.pem, client.pem and client-key.pem
@@ -28,10 +34,27 @@ enum Command {
     },
 }
 
+#[derive(clap::Args)]
+struct IssueArgs {
+    /// How long it lasts: 15m, 1h, 30d
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    ttl: Duration,
+    /// Let it plan all that the client may apply, but change nothing
+    #[arg(long)]
+    read_only: bool,
+    /// Its name in the audit log, after this identity's own [default: a random one]
+    #[arg(long)]
+    name: Option<String>,
+    /// Show what it would be, and issue nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
 /// An identity without its secrets.
 #[derive(Serialize)]
 pub struct Summary<'a> {
     client: &'a str,
+    cluster: Option<&'a str>,
     path: Option<String>,
     expire_time: Option<jiff::Timestamp>,
     nodes: &'a [KnownNode],
@@ -41,17 +64,18 @@ impl<'a> Summary<'a> {
     pub fn of(identity: &'a Identity, source: &IdentitySource) -> Self {
         Self {
             client: identity.client(),
+            cluster: identity.cluster(),
             path: matches!(source, IdentitySource::File(_)).then(|| source.to_string()),
             expire_time: identity.expire_time(),
             nodes: identity.nodes(),
         }
     }
 
-    fn text(&self) -> String {
+    fn text(&self, source: &IdentitySource) -> String {
         let expiry = self.expire_time.map_or("unknown".to_owned(), |time| {
             time.strftime("%F %R UTC").to_string()
         });
-        let source = self.path.as_deref().unwrap_or("PVEHATCH_IDENTITY");
+
         let mut text = format!(
             "client   {}\nfrom     {source}\nexpires  {expiry}",
             self.client
@@ -69,6 +93,7 @@ pub async fn run(args: Args, ctx: &Context) -> Result<Exit> {
     let identity = match args.command {
         Command::Show => client.identity(),
         Command::Renew => client.renew().await?,
+        Command::Issue(args) => return issue(args, ctx).await,
         Command::Export { folder } => {
             let identity = client.identity();
             let files = identity.write_pem_files(&folder)?;
@@ -90,6 +115,56 @@ pub async fn run(args: Args, ctx: &Context) -> Result<Exit> {
         }
     };
     let summary = Summary::of(&identity, client.identity_source());
-    ctx.show(&summary, || summary.text());
+    ctx.show(&summary, || summary.text(client.identity_source()));
+    Ok(Exit::Success)
+}
+
+async fn issue(
+    IssueArgs {
+        ttl,
+        read_only,
+        name,
+        dry_run,
+    }: IssueArgs,
+    ctx: &Context,
+) -> Result<Exit> {
+    let options = IssueOptions {
+        name: name.unwrap_or_default(),
+        lifetime: ttl,
+        read_only,
+        dry_run,
+    };
+    let client = ctx.client()?;
+    let (own, issued) = (client.identity(), client.issue_identity(&options).await?);
+    let end = issued.expire_time.unwrap_or_default();
+    // A job's certificate lasts an hour, so it could never give quite that.
+    let is_shortened = jiff::Timestamp::now()
+        .checked_add(ttl.saturating_sub(Duration::from_secs(60)))
+        .is_ok_and(|it| end < it);
+    if is_shortened && own.expire_time() == Some(end) {
+        ctx.warn(
+            &WarningCode::IdentityShortened
+                .warning("it ends sooner than was asked, when this identity's certificate does"),
+        );
+    }
+    let access = if issued.read_only { "read-only " } else { "" };
+    let told = format!(
+        "the {access}identity {:?} of client {:?}, until {}",
+        issued.name,
+        own.client(),
+        end.strftime("%F %R UTC")
+    );
+    let word = issued.identity.as_ref().map(Identity::reveal);
+    let result = serde_json::json!({
+        "dry_run": dry_run, "client": own.client(), "name": issued.name, "read_only": issued.read_only,
+        "expire_time": end, "identity": word,
+    });
+    ctx.show(&result, || match word {
+        Some(word) => {
+            ctx.note(format!("issued {told}"));
+            word
+        }
+        None => format!("would issue {told}"),
+    });
     Ok(Exit::Success)
 }

@@ -4,9 +4,9 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use anyhow::Result;
-use pvehatch_client::{Error, IdentitySource, JoinOptions, read_input};
+use pvehatch_client::{Contexts, Error, IdentitySource, JoinOptions, read_input};
 use pvehatch_proto::v1::Invite;
-use pvehatch_proto::{InvalidInvite, WarningCode, text};
+use pvehatch_proto::{InvalidInvite, text};
 
 use super::identity;
 use crate::{Context, Exit};
@@ -55,10 +55,16 @@ pub async fn run(args: Args, ctx: &Context) -> Result<Exit> {
         replace: args.force,
     };
     let joined = pvehatch_client::join(&invite, &path, &options).await?;
-    if let Ok(IdentitySource::Content(_)) = IdentitySource::from_env() {
-        ctx.warn(&WarningCode::IdentityShadowed.warning(
-            "PVEHATCH_IDENTITY is set, so other commands use that and not the new identity",
-        ));
+    if let Some(name) = &ctx.named {
+        let contexts = Contexts::of_user()?;
+        match contexts.names()?.len() {
+            1 => contexts.choose(name)?,
+            _ => ctx.note(format!(
+                "to make it the current context: pvehatch context use {name}"
+            )),
+        }
+    } else if matches!(IdentitySource::from_env(), Ok(IdentitySource::Content(_))) {
+        super::context::warn_if_shadowed(ctx, "the new identity");
     }
     let summary = identity::Summary::of(&joined, &IdentitySource::File(path.clone()));
     ctx.show(&summary, || {

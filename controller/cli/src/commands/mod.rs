@@ -1,6 +1,7 @@
 //! One module for each command.
 
 mod cloudinit;
+mod context;
 mod device;
 mod disk;
 mod doctor;
@@ -12,6 +13,7 @@ mod identity;
 mod ignition;
 mod image;
 mod join;
+mod log;
 mod manifest;
 mod mount;
 mod run;
@@ -42,6 +44,8 @@ pub enum Command {
     Export(manifest::ExportArgs),
     /// Follow the alerts of every node
     Watch(watch::Args),
+    /// Show who changed what, from the audit log of every node
+    Log(log::Args),
     /// Look for problems, and say how to fix each
     Doctor(doctor::Args),
     /// Pass host devices into containers
@@ -66,8 +70,10 @@ pub enum Command {
     File(file::Args),
     /// Work safely beside Terraform's bpg/proxmox provider
     Terraform(terraform::Args),
-    /// Show, renew or export this machine's identity
+    /// Show, renew or export this machine's identity, or issue another
     Identity(identity::Args),
+    /// List the clusters that this machine has joined, and choose one
+    Context(context::Args),
     /// Print the completion script for a shell
     Completions(generate::CompletionsArgs),
     /// Write the manual pages into a folder
@@ -84,6 +90,8 @@ pub async fn run(command: Command, ctx: &Context) -> Result<Exit> {
         Command::Apply(args) => manifest::apply(args, ctx).await,
         Command::Export(args) => manifest::export(args, ctx).await,
         Command::Watch(args) => watch::run(args, ctx).await,
+        Command::Log(args) => log::run(args, ctx).await,
+        Command::Context(args) => context::run(args, ctx),
         Command::Doctor(args) => doctor::run(args, ctx).await,
         Command::Device(args) => device::run(args, ctx).await,
         Command::Mount(args) => mount::run(args, ctx).await,

@@ -20,6 +20,10 @@ const TERRAFORMS: [&str; 4] = ["terraform", "tofu", "terragrunt", "pulumi"];
     after_help = "The exit status is the command's own, 127 if there is no such command, or 1 if the run cannot begin."
 )]
 pub struct Args {
+    /// Run nothing unless the identity belongs to the cluster of this name
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+
     /// Also take this for the cluster's API, such as a load balancer that the HCL names
     #[arg(long, value_name = "HOST[:PORT]")]
     endpoint: Vec<Endpoint>,
@@ -66,6 +70,9 @@ pub async fn run(args: Args, ctx: &Context) -> Result<Exit> {
         ticket: args.ticket || TERRAFORMS.iter().any(|it| name == *it),
         separate_home: args.separate_home || pvehatch_terraform::names_ssh_addresses(&module),
     };
+    if let Some(wanted) = &args.cluster {
+        ctx.client()?.require_cluster(wanted).await?;
+    }
     let front = Front::start(ctx.client()?, settings).await?;
     ctx.flush_warnings();
 

@@ -14,10 +14,13 @@ const LISTED_GUESTS: usize = 12;
 
 #[derive(Serialize)]
 struct Status<'a> {
+    /// Proxmox's, which a single node lacks.
     cluster: Option<&'a str>,
+    cluster_name: &'a str,
     client: Option<&'a ClientStatus>,
     nodes: Vec<NodeStatus<'a>>,
     guests: &'a [GuestLocation],
+    templates: &'a [GuestLocation],
     errors: &'a [Error],
 }
 
@@ -41,8 +44,10 @@ pub async fn run(ctx: &Context) -> Result<Exit> {
     else {
         return Ok(answers.all().map(|_| Exit::Failure)?);
     };
+    let cluster_name = ctx.client()?.cluster_name().await?;
     let status = Status {
         cluster: view.cluster.as_deref(),
+        cluster_name: &cluster_name,
         client: view.client.as_ref(),
         nodes: view
             .nodes
@@ -50,6 +55,7 @@ pub async fn run(ctx: &Context) -> Result<Exit> {
             .map(|node| NodeStatus::of(node, &answers))
             .collect(),
         guests: &view.guests,
+        templates: &view.templates,
         errors: &answers.failed,
     };
     ctx.show(&status, || status.text());
@@ -83,8 +89,12 @@ impl Status<'_> {
             let expiry =
                 expiry.map(|time| format!(", certificate valid until {}", time.strftime("%F")));
             let read_only = if client.read_only { " (read-only)" } else { "" };
+            let identity = match client.identity.as_str() {
+                "" | "default" => String::new(),
+                name => format!(", identity {name:?}"),
+            };
             lines.push(format!(
-                "client {:?}{read_only}{}",
+                "client {:?}{identity}{read_only}{}",
                 client.name,
                 expiry.unwrap_or_default()
             ));
@@ -94,7 +104,7 @@ impl Status<'_> {
             }
             lines.push(String::new());
         }
-        lines.extend(self.cluster.map(|name| format!("cluster {name:?}")));
+        lines.push(format!("cluster {:?}", self.cluster_name));
         lines.push(table(
             ["NODE", "STATE", "AGENT", "ADDRESS", "CONTAINERS", "VMS"],
             self.nodes.iter().map(|node| self.row(node)),

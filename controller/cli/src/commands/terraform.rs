@@ -106,7 +106,7 @@ async fn check(
     let plan = Plan::parse(&read_input(path, MAX_FILE_BYTES)?);
     let plan = plan.map_err(|problem| unusable(path, "check", problem))?;
     let (mut guests, mut warnings) = (Vec::new(), Vec::new());
-    let vmids = plan.guests();
+    let mut vmids = Vec::from_iter(plan.guests());
     let mut is_under_run = pvehatch_terraform::is_under_run();
     let status = match offline {
         true => None,
@@ -115,6 +115,13 @@ async fn check(
         false => async { ctx.client().ok()?.status().await.ok() }.await,
     };
     let own = status.as_ref().and_then(|it| it.client.as_ref());
+    // The client may clone these, and not look at them.
+    vmids.retain(|&vmid| {
+        !status
+            .iter()
+            .flat_map(|it| &it.templates)
+            .any(|it| it.vmid == vmid)
+    });
     is_under_run |= own.is_some_and(|it| it.grant.iter().any(|it| it.rule == "api"));
     if !offline && !vmids.is_empty() {
         let client = ctx.client()?;
@@ -152,7 +159,7 @@ async fn check(
         findings.extend(check::refusals_of_run(ctx.client()?, status, &plan).await?);
     }
     findings.retain(|finding| !finding.is_lifted_by(token_has));
-    let mut answer = json!({"findings": findings, "warnings": warnings});
+    let mut answer = json!({"findings": findings, "warnings": warnings, "cluster": ctx.cluster()});
     let missing = Vec::from_iter(findings.iter().flat_map(|it| it.missing.clone()));
     if let Some(client) = own.filter(|_| !missing.is_empty()) {
         let all = pvehatch_proto::v1::Error::lacking(&client.name, &missing);
@@ -160,6 +167,7 @@ async fn check(
         closing = Some(Vec::from_iter(lines.map(|it| render::one_line(it))).join("\n  "));
         answer["fix"] = all.fix.into();
     }
+    ctx.name_cluster();
     ctx.show(&answer, || match findings.is_empty() {
         true => "Nothing found.".to_owned(),
         false => Vec::from_iter(findings.iter().map(render_finding).chain(closing)).join("\n\n"),

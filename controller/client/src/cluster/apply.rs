@@ -57,9 +57,20 @@ struct Applied {
 }
 
 impl Client {
+    /// Not left to the nodes: an older agent would pass over the key, and files are uploaded first.
+    async fn for_this_cluster(&self, manifest: &Manifest) -> Result<Manifest> {
+        if let Some(wanted) = &manifest.cluster {
+            self.require_cluster(wanted).await?;
+        }
+        Ok(Manifest {
+            cluster: None,
+            ..manifest.clone()
+        })
+    }
+
     /// Checks and authorises a manifest, and lists what applying it would change.
     pub async fn plan(&self, manifest: &Manifest, options: &Options) -> Result<Vec<Report>> {
-        let mut manifest = manifest.clone();
+        let mut manifest = self.for_this_cluster(manifest).await?;
         let images = LocalImages::resolve(&mut manifest, options).await?;
         let run = Run {
             client: self,
@@ -77,7 +88,9 @@ impl Client {
     ///
     /// Once some part is done, a failure is no `Err` but a report with `Outcome::Failed`.
     pub async fn apply(&self, manifest: &Manifest, options: &Options) -> Result<Vec<Report>> {
-        let mut pending = manifest.clone();
+        let mut pending = self
+            .unless_interrupted(self.for_this_cluster(manifest))
+            .await?;
         let resolving = LocalImages::resolve(&mut pending, options);
         let images = self.unless_interrupted(resolving).await?;
         let run = Run {
@@ -368,6 +381,7 @@ pub(crate) async fn apply_on(
         snippets,
         containers,
         vms,
+        cluster: _,
     } = manifest;
     let parts = images.len() + snippets.len() + containers.len() + vms.len();
     while let Some(response) = updates.message().await.map_err(cut_off)? {

@@ -3,6 +3,7 @@
 mod across;
 mod apply;
 mod attend;
+mod audit;
 mod cloudinit;
 mod reports;
 mod split;

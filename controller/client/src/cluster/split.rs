@@ -9,9 +9,7 @@ pub(super) type Shares = BTreeMap<Option<String>, Manifest>;
 
 /// The node of each guest that exists.
 pub(super) fn owners(status: &GetStatusResponse) -> HashMap<u32, &str> {
-    status
-        .guests
-        .iter()
+    (status.guests.iter().chain(&status.templates))
         .map(|guest| (guest.vmid, guest.node.as_str()))
         .collect()
 }
@@ -97,6 +95,7 @@ pub(super) fn merge(into: &mut Manifest, from: Manifest) {
         snippets,
         containers,
         vms,
+        cluster: _,
     } = from;
     into.images.extend(images);
     into.snippets.extend(snippets);

@@ -1,5 +1,6 @@
 //! What a client keeps after enrolment: its key and certificate, the CA, and the nodes' addresses.
 
+mod contexts;
 mod joining;
 mod store;
 #[cfg(test)]
@@ -14,6 +15,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 
+pub use self::contexts::Contexts;
 pub(crate) use self::joining::Joining;
 pub(crate) use self::store::Draft;
 pub use self::store::{IdentitySource, PemFiles};
@@ -28,6 +30,8 @@ const REPEAT_TIME: jiff::SignedDuration = jiff::SignedDuration::from_hours(24);
 pub struct Identity {
     format: u64,
     client: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    cluster: String,
     nodes: Vec<KnownNode>,
     pub(crate) key: String,
     certificate: String,
@@ -70,6 +74,7 @@ impl Identity {
         let mut identity = Self {
             format: FORMAT_VERSION,
             client,
+            cluster: String::new(),
             nodes: vec![first],
             key,
             certificate: String::new(),
@@ -78,6 +83,26 @@ impl Identity {
         };
         identity.accept(credentials);
         identity
+    }
+
+    /// Another identity of the same client, which finds the nodes as this one does.
+    pub(crate) fn sibling(self, key: String, credentials: Credentials) -> Self {
+        let mut sibling = Self {
+            key,
+            certificate: String::new(),
+            earlier_certificate: None,
+            ..self
+        };
+        sibling.accept(Credentials {
+            nodes: Vec::new(),
+            ..credentials
+        });
+        sibling
+    }
+
+    /// The value for `PVEHATCH_IDENTITY`, as one word that CI systems can mask. It holds the key.
+    pub fn reveal(&self) -> String {
+        base64::prelude::BASE64_STANDARD.encode(serde_json::to_vec(self).unwrap_or_default())
     }
 
     /// Reads the content of an identity file, as it is or in base64. `name` is for errors, which
@@ -129,6 +154,11 @@ impl Identity {
         &self.client
     }
 
+    /// The cluster's name when the certificate was issued. `None` if its agent told none.
+    pub fn cluster(&self) -> Option<&str> {
+        Some(self.cluster.as_str()).filter(|it| !it.is_empty())
+    }
+
     /// The nodes, with the default one first.
     pub fn nodes(&self) -> &[KnownNode] {
         &self.nodes
@@ -175,6 +205,7 @@ impl Identity {
         if !self.certificate.is_empty() && (self.earlier_certificate.is_none() || !is_repeat) {
             self.earlier_certificate = Some(self.certificate().to_owned());
         }
+        self.cluster = credentials.cluster_name;
         self.certificate = credentials.certificate;
         self.ca_certificates = credentials.ca_certificates;
         self.learn(&credentials.nodes);

@@ -1,56 +1,96 @@
 //! Where an identity is kept, and how it is written: whole or not at all, for its owner alone.
 
+use std::ffi::OsString;
 use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::{env, fmt, fs};
 
-use etcetera::BaseStrategy;
 use pvehatch_proto::WarningCode;
-use pvehatch_proto::v1::{ErrorReason, Warning};
+use pvehatch_proto::v1::{ErrorReason, OidcLogin, Warning};
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
-use super::Identity;
-use crate::{Error, Result, read_input};
+use super::{Contexts, Identity};
+use crate::{Error, Result, job, read_input};
 
 const MAX_BYTES: usize = 1 << 20;
 /// More than an identity takes, in a cluster of any size that Proxmox supports.
 const RESERVED_BYTES: usize = 32 << 10;
+
+const IDENTITY: &str = "PVEHATCH_IDENTITY";
+const OIDC: &str = "PVEHATCH_OIDC";
+const CONTEXT: &str = "PVEHATCH_CONTEXT";
+const CONFIG: &str = "PVEHATCH_CONFIG";
+
+fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|it| !it.is_empty())
+}
 
 /// Where a client's identity comes from.
 #[derive(Clone)]
 pub enum IdentitySource {
     /// A file, which is rewritten when the certificate is renewed or the cluster changes.
     File(PathBuf),
-    /// The content of such a file. It cannot be renewed.
+    /// The content of such a file, which cannot be renewed, or else the value of `PVEHATCH_OIDC`.
     Content(String),
 }
 
 impl IdentitySource {
-    /// `PVEHATCH_IDENTITY` if it is set, and otherwise the [default file](Self::default_path).
+    /// In the order in which they count. Without any, the current context does.
+    pub const VARIABLES: [&str; 4] = [IDENTITY, OIDC, CONTEXT, CONFIG];
+
+    /// What the first of [`VARIABLES`](Self::VARIABLES) that is set names.
     pub fn from_env() -> Result<Self> {
-        match env::var_os("PVEHATCH_IDENTITY").filter(|content| !content.is_empty()) {
-            Some(content) => Ok(Self::Content(content.to_string_lossy().into_owned())),
-            None => Self::default_path().map(Self::File),
+        let text = |name| Some(variable(name)?.to_string_lossy().into_owned());
+        match (text(IDENTITY), text(OIDC), text(CONTEXT), variable(CONFIG)) {
+            (Some(content), ..) => Ok(Self::Content(content)),
+            (_, Some(login), ..) => job::parse_login(&login).map(|_| Self::Content(login)),
+            (_, _, Some(name), _) => Contexts::of_user()?.source(&name),
+            (.., Some(path)) => Ok(Self::File(path.into())),
+            _ => Contexts::of_user().and_then(|it| it.source(&it.current()?)),
         }
     }
 
-    /// `PVEHATCH_CONFIG`, or `pvehatch/identity.json` in the user's config folder.
+    /// Where a new identity goes: to `PVEHATCH_CONTEXT`, `PVEHATCH_CONFIG` or the current context.
     pub fn default_path() -> Result<PathBuf> {
-        if let Some(path) = env::var_os("PVEHATCH_CONFIG").filter(|path| !path.is_empty()) {
-            return Ok(path.into());
+        match (variable(CONTEXT), variable(CONFIG)) {
+            (Some(name), _) => Contexts::of_user()?.path(&name.to_string_lossy()),
+            (_, Some(path)) => Ok(path.into()),
+            _ => Contexts::of_user().and_then(|it| it.path(&it.current()?)),
         }
-        let folders = etcetera::choose_base_strategy().map_err(|_| {
-            Error::new(
-                ErrorReason::NotFound,
-                "there is no home folder to keep the identity in",
-            )
-            .hint("set PVEHATCH_CONFIG to the path of the identity file")
-        })?;
-        Ok(folders.config_dir().join("pvehatch").join("identity.json"))
     }
 
+    /// The first of [`VARIABLES`](Self::VARIABLES) that is set.
+    pub fn deciding_variable() -> Option<&'static str> {
+        Self::VARIABLES
+            .into_iter()
+            .find(|it| variable(it).is_some())
+    }
+
+    /// The variable with which another process gets this very identity.
+    pub(crate) fn as_variable(&self, identity: &Identity) -> Result<(&'static str, OsString)> {
+        match self {
+            Self::File(path) => {
+                let path = std::path::absolute(path)
+                    .map_err(|it| Error::io(format_args!("find {self}"), &it))?;
+                Ok((CONFIG, path.into()))
+            }
+            Self::Content(_) => Ok((IDENTITY, identity.reveal().into())),
+        }
+    }
+
+    pub(crate) fn login(&self) -> Option<OidcLogin> {
+        match self {
+            Self::Content(content) => OidcLogin::from_word(content).ok(),
+            Self::File(_) => None,
+        }
+    }
+
+    /// With the value of `PVEHATCH_OIDC`, this trades the job's token, and blocks meanwhile.
     pub fn load(&self) -> Result<Identity> {
+        if let Some(login) = self.login() {
+            return job::log_in(&login);
+        }
         match self {
             Self::Content(content) => Identity::parse(content.as_bytes(), &self.to_string()),
             Self::File(path) => match read_input(path, MAX_BYTES) {
@@ -72,6 +112,7 @@ impl IdentitySource {
     pub(crate) fn draft(&self) -> Result<Draft> {
         match self {
             Self::File(path) => Draft::beside(path),
+            Self::Content(_) if self.login().is_some() => Err(Error::invalid("the certificate of a CI job cannot be renewed")),
             Self::Content(_) => Err(Error::new(ErrorReason::PreconditionFailed, format!("{self} cannot be rewritten"))
                 .hint("save it as a file, run `pvehatch --config FILE identity renew`, and store the new content")),
         }
@@ -112,6 +153,7 @@ impl fmt::Display for IdentitySource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(path) => path.display().fmt(f),
+            Self::Content(_) if self.login().is_some() => f.write_str(OIDC),
             Self::Content(_) => f.write_str("the content of PVEHATCH_IDENTITY"),
         }
     }

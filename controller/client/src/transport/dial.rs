@@ -39,6 +39,7 @@ pub(crate) struct Dialled {
     pub address: String,
     /// The name in the node's certificate.
     pub node: String,
+    pub cluster: Option<String>,
 }
 
 /// Tries the targets in order, without waiting for a silent one to time out.
@@ -81,12 +82,13 @@ async fn attempt(
         let tcp = TcpStream::connect(with_port(&target.address)).await?;
         tcp.set_nodelay(true)?;
         let stream = TlsConnector::from(config).connect(name, tcp).await?;
-        let node = tls::node_name(stream.get_ref().1)
+        let (node, cluster) = tls::names(stream.get_ref().1)
             .ok_or_else(|| io::Error::other("its certificate names no node"))?;
         Ok(Dialled {
             stream,
             address: target.address.clone(),
             node,
+            cluster,
         })
     };
     let silent = |_| {

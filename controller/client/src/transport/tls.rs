@@ -73,12 +73,12 @@ fn finish(mut config: ClientConfig) -> Arc<ClientConfig> {
     Arc::new(config)
 }
 
-/// The name of the node at the other end.
-pub(super) fn node_name(connection: &ClientConnection) -> Option<String> {
+/// The name of the node at the other end, and that of its cluster unless the agent is too old to tell.
+pub(super) fn names(connection: &ClientConnection) -> Option<(String, Option<String>)> {
     let (_, certificate) =
         x509_parser::parse_x509_certificate(connection.peer_certificates()?.first()?).ok()?;
     let names = certificate.subject_alternative_name().ok()??;
-    names
+    let node = names
         .value
         .general_names
         .iter()
@@ -89,7 +89,12 @@ pub(super) fn node_name(connection: &ClientConnection) -> Option<String> {
                     .to_owned(),
             ),
             _ => None,
-        })
+        })?;
+    let cluster = certificate.subject().iter_organization().next();
+    Some((
+        node,
+        cluster.and_then(|it| Some(it.as_str().ok()?.to_owned())),
+    ))
 }
 
 /// What a server is known by.

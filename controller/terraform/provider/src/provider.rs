@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
-use pvehatch_client::{Client, IdentitySource};
+use pvehatch_client::{Client, Contexts, IdentitySource};
 use pvehatch_proto::v1::GuestKind;
 use pvehatch_terraform::files::FileKind;
 use tokio::sync::Mutex;
@@ -26,7 +26,8 @@ const RESOURCES: [(&str, &dyn Resource); 5] = [
 
 pub struct Pvehatch {
     schemas: Schemas,
-    client: OnceLock<Client>,
+    /// With the cluster that the configuration insists on.
+    client: OnceLock<(Client, Option<String>)>,
     /// The images and snippets of this plan. Terraform plans them before what refers to them.
     planned_volumes: Mutex<BTreeSet<String>>,
 }
@@ -49,9 +50,16 @@ impl Pvehatch {
         })
     }
 
-    fn client(&self, call: &mut Call<'_>) -> Result<&Client, Diagnostic> {
+    async fn client(&self, call: &mut Call<'_>) -> Result<&Client, Diagnostic> {
         let client = self.client.get();
-        let client = client.ok_or_else(|| Diagnostic::new("The provider is not configured", ""))?;
+        let (client, cluster) =
+            client.ok_or_else(|| Diagnostic::new("The provider is not configured", ""))?;
+        if let Some(wanted) = cluster {
+            client
+                .require_cluster(wanted)
+                .await
+                .map_err(|it| it.at([""; 0]))?;
+        }
         call.warnings
             .extend(client.take_warnings().iter().map(Into::into));
         Ok(client)
@@ -63,8 +71,13 @@ fn settings() -> Schema {
         |name, description| Attribute::new(name, Type::String, Presence::Optional, description);
     Schema::new(
         "With no settings, the provider has the same identity as the CLI: `PVEHATCH_IDENTITY`, \
-         `PVEHATCH_CONFIG`, or the file that `pvehatch join` wrote.",
+         `PVEHATCH_OIDC`, `PVEHATCH_CONTEXT`, `PVEHATCH_CONFIG`, or the current context.",
         vec![
+            text(
+                "cluster",
+                "The name of the cluster, as `pvehatch status` shows it. With any other, nothing is read or changed.",
+            ),
+            text("context", "The name of a context."),
             text("identity_file", "The path of an identity file."),
             text(
                 "identity",
@@ -94,20 +107,20 @@ impl Provider for Pvehatch {
             let detail = "Planning asks the nodes, so the identity cannot wait for the apply.";
             return Err(Diagnostic::new("The identity is not known yet", detail));
         }
-        let source = match (
-            config.get("identity_file").text(),
-            config.get("identity").text(),
-        ) {
-            (None, None) => IdentitySource::from_env()?,
-            (Some(path), None) => IdentitySource::File(path.into()),
-            (None, Some(content)) => IdentitySource::Content(content.into()),
-            (Some(_), Some(_)) => {
-                let detail = "Give identity or identity_file, not both.";
+        let source = match ["context", "identity_file", "identity"].map(|it| config.get(it).text())
+        {
+            [None, None, None] => IdentitySource::from_env()?,
+            [Some(name), None, None] => Contexts::of_user()?.source(name)?,
+            [None, Some(path), None] => IdentitySource::File(path.into()),
+            [None, None, Some(content)] => IdentitySource::Content(content.into()),
+            _ => {
+                let detail = "Give only one of context, identity and identity_file.";
                 return Err(Diagnostic::new("Two identities", detail).at(["identity"]));
             }
         };
         let client = Client::new(source)?;
-        self.client.get_or_init(|| client);
+        let cluster = config.get("cluster").text().map(str::to_owned);
+        self.client.get_or_init(|| (client, cluster));
         Ok(())
     }
 
@@ -119,7 +132,7 @@ impl Provider for Pvehatch {
     }
 
     async fn read(&self, call: &mut Call<'_>, state: &State) -> Result<Value, Diagnostic> {
-        resource(call)?.read(self.client(call)?, state).await
+        resource(call)?.read(self.client(call).await?, state).await
     }
 
     async fn plan(
@@ -128,7 +141,7 @@ impl Provider for Pvehatch {
         prior: &State,
         config: Value,
     ) -> Result<Planned, Diagnostic> {
-        let (resource, client) = (resource(call)?, self.client(call)?);
+        let (resource, client) = (resource(call)?, self.client(call).await?);
         if config.is_null() {
             resource.destroy(client, call, prior, true).await?;
             return Ok(Planned::default());
@@ -147,7 +160,7 @@ impl Provider for Pvehatch {
         prior: &State,
         planned: Value,
     ) -> Result<Value, Diagnostic> {
-        let (resource, client) = (resource(call)?, self.client(call)?);
+        let (resource, client) = (resource(call)?, self.client(call).await?);
         if planned.is_null() {
             resource.destroy(client, call, prior, false).await?;
             return Ok(Value::Null);
@@ -156,12 +169,12 @@ impl Provider for Pvehatch {
     }
 
     async fn import(&self, call: &mut Call<'_>, id: &str) -> Result<State, Diagnostic> {
-        let client = self.client(call)?;
+        let client = self.client(call).await?;
         let value = resource(call)?.import(client, call, id.trim()).await?;
         Ok(crate::resources::imported(value))
     }
 
     async fn read_data(&self, call: &mut Call<'_>, config: Value) -> Result<Value, Diagnostic> {
-        data::read(self.client(call)?, call.type_name, config).await
+        data::read(self.client(call).await?, call.type_name, config).await
     }
 }

@@ -1,15 +1,25 @@
-//! The audit log: one structured journal record for each change and each refusal.
-//!
-//! Every record has `AUDIT=1`, `CLIENT`, `CALL` and `RESULT`; `docs/grants.md` lists the others.
+//! The audit log: one record for each change and each refusal. `docs/audit.md` lists the fields.
+
+mod grants;
+mod query;
+mod record;
 
 use pvehatch_proto::ShortName;
 use pvehatch_proto::v1::{self, Change, ErrorReason, Report};
 use pvehatch_pve::Vmid;
 
+pub use self::grants::{HandEdits, differences, record_grant, record_hand_edit};
+pub use self::query::list;
+use self::record::Record;
+pub use self::record::keep_history;
+
+pub const OWNER: &str = "(owner)";
+
 /// Who does something, and through which call.
 #[derive(Debug, Clone)]
 pub struct Actor {
     pub client: String,
+    pub identity: Option<String>,
     pub call: String,
     /// The address that a client calls from.
     pub peer: Option<String>,
@@ -18,7 +28,8 @@ pub struct Actor {
 impl Actor {
     pub fn owner(call: &str) -> Self {
         Self {
-            client: "(owner)".to_owned(),
+            client: OWNER.to_owned(),
+            identity: None,
             call: call.to_owned(),
             peer: None,
         }
@@ -36,7 +47,7 @@ impl Actor {
             self.record(&subject, report.vmid, change, result);
         }
         if let Some(error) = &report.error {
-            self.record_failure(error, report.vmid);
+            self.failure(error, report.vmid).write();
         }
     }
 
@@ -60,19 +71,13 @@ impl Actor {
 
     /// Records that a caller's password was compared with a guest's, since a plan can test a guess.
     pub fn record_comparison(&self, vmid: Vmid, key: &str) {
-        let Self { client, call, peer } = self;
-        let (guest, subject) = (vmid.get(), format!("vm {vmid}"));
-        tracing::info!(
-            audit = 1,
-            client,
-            call,
-            peer,
-            guest,
-            subject,
-            key,
-            result = "compared",
-            "{client}: {subject}: {key} (compared)"
-        );
+        Record {
+            guest: Some(vmid.get()),
+            subject: Some(format!("vm {vmid}")),
+            key: Some(key.to_owned()),
+            ..Record::new(self, "compared")
+        }
+        .write();
     }
 
     /// Records the start or the end of a command, a push or a pull: its argv, or its file.
@@ -84,81 +89,63 @@ impl Actor {
         result: &str,
         exit_code: Option<i32>,
     ) {
-        let Self { client, call, peer } = self;
-        let (guest, subject) = (vmid.get(), format!("container {vmid}"));
-        tracing::info!(
-            audit = 1,
-            client,
-            call,
-            peer,
-            guest,
-            subject,
-            key,
-            after,
-            user,
-            result,
+        Record {
+            guest: Some(vmid.get()),
+            subject: Some(format!("container {vmid}")),
+            key: Some(key.to_owned()),
+            after: Some(after.to_owned()),
+            user: user.map(str::to_owned),
             exit_code,
-            "{}",
-            one_line(&format!("{client}: {subject}: {key} {after} ({result})")),
-        );
+            is_command: true,
+            ..Record::new(self, result)
+        }
+        .write();
     }
 
     /// Records a call that was refused, or that failed.
     pub fn record_error(&self, error: &v1::Error) {
-        self.record_failure(error, error.vmid);
+        self.failure(error, error.vmid).write();
+    }
+
+    /// Records a refused try to become this client, which that client may read.
+    pub fn record_error_about(&self, client: Option<&str>, error: &v1::Error) {
+        Record {
+            subject: client.map(subject_of_client),
+            ..self.failure(error, None)
+        }
+        .write();
     }
 
     fn record(&self, subject: &str, guest: Option<u32>, change: &Change, result: &str) {
-        let Self { client, call, peer } = self;
-        let Change {
-            key, before, after, ..
-        } = change;
-        let (was, is) = (
-            before.as_deref().unwrap_or("(none)"),
-            after.as_deref().unwrap_or("(none)"),
-        );
-        tracing::info!(
-            audit = 1,
-            client,
-            call,
-            peer,
+        Record {
             guest,
-            subject,
-            key,
-            before,
-            after,
-            result,
-            "{}",
-            one_line(&format!(
-                "{client}: {subject}: {key}: {was} → {is} ({result})"
-            )),
-        );
+            subject: Some(subject.to_owned()),
+            key: Some(change.key.clone()),
+            before: change.before.clone(),
+            after: change.after.clone(),
+            ..Record::new(self, result)
+        }
+        .write();
     }
 
-    fn record_failure(&self, error: &v1::Error, guest: Option<u32>) {
-        let Self { client, call, peer } = self;
+    fn failure(&self, error: &v1::Error, guest: Option<u32>) -> Record {
         let result = if is_refusal(error.reason()) {
             "refused"
         } else {
             "failed"
         };
-        let (reason, rule) = (
-            error.reason().short_name(),
-            Some(&error.rule).filter(|rule| !rule.is_empty()),
-        );
-        tracing::warn!(
-            audit = 1,
-            client,
-            call,
-            peer,
+        Record {
             guest,
-            result,
-            reason,
-            rule,
-            "{}",
-            one_line(&format!("{client}: {call} {result}: {}", error.message)),
-        );
+            reason: Some(error.reason().short_name().to_owned()),
+            rule: Some(error.rule.clone()).filter(|rule| !rule.is_empty()),
+            message: Some(error.message.clone()),
+            ..Record::new(self, result)
+        }
     }
+}
+
+pub fn subject_of_client(client: &str) -> String {
+    format!("client {client}")
 }
 
 fn subject_of(report: &Report) -> String {
@@ -178,13 +165,10 @@ pub fn is_refusal(reason: ErrorReason) -> bool {
         R::NotEnrolled
             | R::Revoked
             | R::InviteRejected
+            | R::TokenRejected
+            | R::TokenSpent
             | R::NotGranted
             | R::ReadOnly
             | R::Forbidden
     )
-}
-
-/// Keeps a client's text from forging a line of the log.
-fn one_line(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }

@@ -11,12 +11,12 @@ use pvehatch_proto::{WarningCode, edit_command};
 use pvehatch_pve::StorageId;
 use pvehatch_pve::storage::Content;
 
-use super::Context;
+use crate::cli::Context;
 use crate::engine::Call;
 
 type Wanted = (StorageId, Content);
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct ContentFlags {
     /// Switch on a content type of a granted storage, and keep its others: local:snippets. The
     /// types are snippets, import, iso, vztmpl and images
