@@ -1,5 +1,8 @@
 //! Compiles the .proto files with protox, so that no protoc is needed, and derives their JSON form.
 
+#[path = "build/releases.rs"]
+mod releases;
+
 use std::error::Error;
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -57,6 +60,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     fs::write(out.join("enums.rs"), enums)?;
     fs::write(out.join("weights.rs"), weights)?;
+    fs::write(out.join("releases.rs"), releases::tables(&descriptors)?)?;
     tonic_prost_build::configure()
         .build_transport(false)
         .codec_path("crate::codec::BoundedCodec")

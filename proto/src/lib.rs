@@ -9,6 +9,7 @@ mod error;
 mod invite;
 mod json;
 mod refusal;
+mod releases;
 mod report;
 pub mod text;
 pub mod time;
@@ -16,6 +17,7 @@ mod warning;
 
 pub use invite::InvalidInvite;
 pub use refusal::{edit_command, quoted};
+pub use releases::newer_fields;
 pub use warning::WarningCode;
 
 /// The generated messages, clients and servers.

@@ -4,6 +4,7 @@ mod dial;
 mod silence;
 mod stream;
 pub(crate) mod tls;
+mod version;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -47,6 +48,8 @@ struct Peer {
     broken: AtomicBool,
     refused: AtomicBool,
     wants_renewal: AtomicBool,
+    /// Its agent is known to have this program's version.
+    is_current: AtomicBool,
     watching_waits: tokio::sync::Mutex<()>,
 }
 
@@ -157,8 +160,11 @@ impl tower::Service<http::Request<Body>> for Channel {
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let Self { mut inner, peer } = self.clone();
+        let channel = self.clone();
         async move {
+            let path = request.uri().path().to_owned();
+            let request = version::require_fields(&channel, request).await?;
+            let Self { mut inner, peer } = channel.clone();
             let failed = |error| Status::from(peer.failure(&error).details().clone());
             future::poll_fn(|context| inner.poll_ready(context))
                 .await
@@ -167,6 +173,7 @@ impl tower::Service<http::Request<Body>> for Channel {
             if response.headers().contains_key(RENEW_HEADER) {
                 peer.wants_renewal.store(true, Ordering::Relaxed);
             }
+            version::require_call(&channel, &path, response.headers()).await?;
             Ok(response)
         }
         .boxed()
