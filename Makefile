@@ -7,7 +7,7 @@ export PATH := $(PATH):$(PVEHATCH_TEST_CACHE)/tools/bin:/usr/sbin:/sbin
 # Many tests mostly wait.
 export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
 
-.PHONY: help demo test test-node test-bpg lint deb bench fuzz tools release
+.PHONY: help demo test test-node test-bpg lint deb dist bench fuzz tools release
 .NOTPARALLEL:
 
 help:
@@ -17,6 +17,7 @@ help:
 	@echo "make test-bpg   run bpg's real provider against the sandbox; PVEHATCH_TEST_BPG may name it"
 	@echo 'make lint       check formatting and run the linters'
 	@echo 'make deb        build both Debian packages into $(TARGET)/debian'
+	@echo 'make dist       build a release for five platforms into $(TARGET)/dist, signed by SIGNING_KEY'
 	@echo 'make bench      measure each figure beside its baseline; options go in ARGS'
 	@echo 'make fuzz       fuzz each parser for a minute; ARGS takes the seconds and targets'
 
@@ -44,6 +45,15 @@ lint: tools
 
 deb: release
 	packaging/build $(TARGET)/release $(TARGET)/debian
+
+dist:
+	$(if $(SIGNING_KEY),gpg --list-secret-keys '$(SIGNING_KEY)')
+	@.ci/tools dist
+	$(CARGO) build --locked --workspace --release --bin pvehatchd
+	packaging/cross $(TARGET)/programs
+	install $(TARGET)/release/pvehatchd $(TARGET)/programs/linux_amd64/
+	packaging/dist $(TARGET)/programs $(TARGET)/dist $(EARLIER)
+	$(if $(SIGNING_KEY),packaging/sign $(TARGET)/dist '$(SIGNING_KEY)',@echo 'warning: nothing is signed; to sign it, run: packaging/sign $(TARGET)/dist KEY' >&2)
 
 bench: tools release
 	$(TARGET)/release/pvehatch-bench $(ARGS)

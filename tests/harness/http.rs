@@ -6,6 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use rustls::ServerConfig;
+use rustls::pki_types::PrivateKeyDer;
+use tokio_rustls::TlsAcceptor;
+
 #[derive(Clone, Debug)]
 pub struct Request {
     pub method: String,
@@ -187,6 +191,34 @@ impl HttpServer {
 
     pub fn url(&self, path: &str) -> String {
         format!("http://{}{path}", self.address)
+    }
+
+    /// Puts TLS in front of it. Gives the address, and the certificate as PEM.
+    pub fn with_tls(&self) -> (String, String) {
+        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![made.cert.der().clone()], key);
+        let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let (address, behind) = (listener.local_addr().unwrap(), self.address);
+        let relay = async move {
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            while let Ok((client, _)) = listener.accept().await {
+                if let Ok(mut client) = acceptor.accept(client).await {
+                    let mut server = tokio::net::TcpStream::connect(behind).await?;
+                    let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
+                }
+            }
+            io::Result::Ok(())
+        };
+        thread::spawn(|| tokio::runtime::Runtime::new()?.block_on(relay));
+        (format!("https://{address}"), made.cert.pem())
     }
 
     /// Every request so far.

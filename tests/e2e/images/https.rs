@@ -1,43 +1,8 @@
 //! Downloads from a TLS server on loopback, whose certificate only the test's own node trusts.
 
-use std::io;
-use std::net::TcpListener;
-use std::sync::Arc;
-
 use pvehatch_tests::{HttpServer, Reply, Sandbox};
-use rustls::ServerConfig;
-use rustls::pki_types::PrivateKeyDer;
-use tokio_rustls::TlsAcceptor;
 
 use crate::fixtures::*;
-
-/// Puts TLS in front of `plain`. Gives the address, and the certificate as PEM.
-fn with_tls(plain: &HttpServer) -> (String, String) {
-    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let config = ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![made.cert.der().clone()], key);
-    let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    listener.set_nonblocking(true).unwrap();
-    let (address, behind) = (listener.local_addr().unwrap(), plain.address());
-    let relay = async move {
-        let listener = tokio::net::TcpListener::from_std(listener)?;
-        while let Ok((client, _)) = listener.accept().await {
-            if let Ok(mut client) = acceptor.accept(client).await {
-                let mut server = tokio::net::TcpStream::connect(behind).await?;
-                let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
-            }
-        }
-        io::Result::Ok(())
-    };
-    std::thread::spawn(|| tokio::runtime::Runtime::new()?.block_on(relay));
-    (format!("https://{address}"), made.cert.pem())
-}
 
 #[test]
 fn https_needs_a_trusted_certificate_and_leads_to_http_only_with_a_checksum() {
@@ -47,7 +12,7 @@ fn https_needs_a_trusted_certificate_and_leads_to_http_only_with_a_checksum() {
         "/a.img" => Reply::ok(disk(1)),
         _ => Reply::redirect(&unencrypted),
     });
-    let ((trusted, certificate), (untrusted, _)) = (with_tls(&origin), with_tls(&origin));
+    let ((trusted, certificate), (untrusted, _)) = (origin.with_tls(), origin.with_tls());
     let roots = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&roots, certificate).unwrap();
     let sb = Sandbox::builder()

@@ -1,49 +1,48 @@
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
-use std::sync::LazyLock;
 
 use pvehatch_tests::system::Machine;
-use pvehatch_tests::{binary, require_tool, run};
+use pvehatch_tests::{require_tool, run};
 
-/// Both debs, made from the programs under test.
-static DEBS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("debs");
-    let _ = fs::remove_dir_all(&folder);
-    let mut build = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../packaging/build"));
-    build
-        .arg(binary("pvehatchd").parent().unwrap())
-        .arg(&folder);
-    // xz would take most of the tests' time.
-    build
-        .env("DPKG_DEB_COMPRESSOR_TYPE", "gzip")
-        .env("DPKG_DEB_COMPRESSOR_LEVEL", "1");
-    run(build).ok();
-    fs::read_dir(folder)
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .collect()
-});
+use crate::release::{RELEASE, VERSION, can_be_made};
 
-/// Installs both debs as the README says, and leaves them in `/root`.
+pub fn deb(package: &str) -> PathBuf {
+    RELEASE.join(format!("apt/pool/{package}_{VERSION}-1_amd64.deb"))
+}
+
+/// Installs both debs as the tutorial says, and leaves them in `/root`.
 pub fn install(node: &Machine) {
-    for deb in &*DEBS {
-        node.copy_in(
-            deb,
-            &format!("/root/{}", deb.file_name().unwrap().display()),
-        );
+    for deb in ["pvehatch", "pvehatch-agent"].map(deb) {
+        let name = deb.file_name().unwrap().display();
+        node.copy_in(&deb, &format!("/root/{name}"));
     }
     // The machine has no network from which to get what they recommend.
     node.sh("apt install --no-install-recommends ./pvehatch-agent_*.deb ./pvehatch_*.deb");
 }
 
+/// Installs both as docs/install.md says, from a copy of the repository that is the only source.
+pub fn install_from_the_repository(node: &Machine) {
+    let files = run(Command::new("find")
+        .args(["apt", "-type", "f"])
+        .current_dir(&*RELEASE));
+    for file in files.ok().stdout.lines() {
+        node.copy_in(RELEASE.join(file), &format!("/srv/{file}"));
+    }
+    node.sh(
+        "rm /etc/apt/sources.list
+        cp /srv/apt/pvehatch.asc /etc/apt/keyrings/
+        echo 'deb [signed-by=/etc/apt/keyrings/pvehatch.asc] file:/srv/apt stable main' >/etc/apt/sources.list.d/pvehatch.list
+        apt update --error-on=any
+        apt install --yes --no-install-recommends pvehatch-agent pvehatch",
+    );
+}
+
 #[test]
 fn lintian_finds_no_error() {
-    if require_tool("lintian") && require_tool("dpkg-shlibdeps") {
-        assert_eq!(DEBS.len(), 2);
+    if require_tool("lintian") && can_be_made() {
         run(Command::new("lintian")
             .args(["--fail-on", "error"])
-            .args(&*DEBS))
+            .args(["pvehatch", "pvehatch-agent"].map(deb)))
         .ok();
     }
 }

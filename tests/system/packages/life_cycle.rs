@@ -1,5 +1,6 @@
 use pvehatch_tests::system::{Machine, Release};
 
+use crate::release::can_be_made;
 use crate::{GRANT, agent, bare_node, debs};
 
 /// Installs the agent's deb again under a higher version.
@@ -20,7 +21,7 @@ fn stored(node: &Machine, folder: &str) -> String {
 
 #[test]
 fn upgrade_and_removal_keep_all_data_and_a_purge_keeps_the_clusters() {
-    let Some(mut node) = bare_node(Release::Trixie) else {
+    let Some(mut node) = bare_node(Release::Trixie).filter(|_| can_be_made()) else {
         return;
     };
     debs::install(&node);

@@ -1,8 +1,10 @@
-//! The debs and the agent's unit, on real systemd, D-Bus, journald and dpkg.
+//! A release, its debs and the agent's unit, on real systemd, D-Bus, journald and dpkg.
 
 mod debs;
 mod life_cycle;
+mod lock_file;
 mod main_job;
+mod release;
 mod transient_units;
 mod unit;
 mod worker;

@@ -3,6 +3,7 @@ use std::io::Read;
 use pvehatch_tests::system::{Machine, Release};
 use pvehatch_tests::wait_until;
 
+use crate::release::can_be_made;
 use crate::{GRANT, agent, bare_node, debs, journal};
 
 #[test]
@@ -16,10 +17,10 @@ fn the_debs_do_the_main_job_on_trixie() {
 }
 
 fn main_job(release: Release) {
-    let Some(node) = bare_node(release) else {
+    let Some(node) = bare_node(release).filter(|_| can_be_made()) else {
         return;
     };
-    debs::install(&node);
+    debs::install_from_the_repository(&node);
     is_set_up(&node);
     node.enrol(GRANT);
     passes_a_device_through(&node);
@@ -43,7 +44,7 @@ fn is_set_up(node: &Machine) {
             source /usr/share/bash-completion/completions/$program
             complete -p $program
         done
-        test -x /usr/share/terraform/plugins/*/pvehatch/pvehatch/*/linux_*/terraform-provider-pvehatch
+        test -x /usr/share/terraform/plugins/*/pvehatch/pvehatch/*/linux_*/terraform-provider-pvehatch_v*
         test -s /usr/share/pvehatch/terraform/modules/container/main.tf",
     );
 }

@@ -16,7 +16,8 @@ pub fn install(mirror: Option<PathBuf>) -> anyhow::Result<String> {
         .context("this user has no home folder: name the mirror with --mirror")?;
     let version = env!("CARGO_PKG_VERSION");
     let folder = mirror.join(PROVIDER_SOURCE).join(version).join(platform());
-    let target = folder.join(format!("{PROGRAM}{}", consts::EXE_SUFFIX));
+    // A lock file's hash covers the name, so it must be the one in the registry's archives.
+    let target = folder.join(format!("{PROGRAM}_v{version}{}", consts::EXE_SUFFIX));
     // By rename, because a Terraform may be running the old copy.
     let copy = || {
         fs::create_dir_all(&folder)?;

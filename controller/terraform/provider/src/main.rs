@@ -35,6 +35,9 @@ enum Command {
     /// Write the man pages into a folder
     #[command(hide = true)]
     Man { dir: PathBuf },
+    /// Write the pages that a registry shows into a folder
+    #[command(hide = true)]
+    Docs { dir: PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -68,6 +71,7 @@ fn run() -> anyhow::Result<()> {
             );
             script
         }
+        Command::Docs { dir } => return reference::write_pages(Pvehatch::new()?.schemas(), &dir),
         Command::Man { dir } => {
             std::fs::create_dir_all(&dir)?;
             return Ok(clap_mangen::generate_to(Command::command(), dir)?);
