@@ -1,0 +1,1 @@
+instance-id: b68acfcac626876a138b93d6ea475f898e8181f7

@@ -1,0 +1,2 @@
+#cloud-config
+packages: [qemu-guest-agent]
