@@ -12,8 +12,8 @@ pub trait Requester: Send + Sync {
     /// Fails once nobody waits for more work. It is asked often, and so reads no file.
     fn require_present(&self) -> Result<()>;
 
-    /// Fails if the grant allows less than it did when the call came.
-    fn require_same_grant(&self) -> Result<()>;
+    /// Fails if the grant allows less than it did when the call came, or one of these guests has left it.
+    fn require_same_grant(&self, guests: &[Vmid]) -> Result<()>;
 
     /// Whether the guest is in its grant.
     fn has_guest(&self, vmid: Vmid) -> bool;
@@ -28,6 +28,8 @@ pub struct Claimant {
     client: Arc<str>,
     requester: Option<Arc<dyn Requester>>,
     has_begun: Arc<AtomicBool>,
+    /// Those that its approved steps use. One can leave a pool while the grant stays the same.
+    guests: Vec<Vmid>,
     /// Its tools run one after another in a place that it holds already.
     pub(crate) has_tool_place: bool,
 }
@@ -38,6 +40,7 @@ impl Claimant {
             client: client.into(),
             requester: Some(requester),
             has_begun: Arc::default(),
+            guests: Vec::new(),
             has_tool_place: false,
         }
     }
@@ -48,6 +51,7 @@ impl Claimant {
             client: "(owner)".into(),
             requester: None,
             has_begun: Arc::default(),
+            guests: Vec::new(),
             has_tool_place: false,
         }
     }
@@ -57,6 +61,13 @@ impl Claimant {
     pub fn next_part(&self) -> Self {
         Self {
             has_begun: Arc::default(),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn on_guests(&self, guests: Vec<Vmid>) -> Self {
+        Self {
+            guests,
             ..self.clone()
         }
     }
@@ -81,7 +92,10 @@ impl Claimant {
 
     /// [`require_wanted`](Self::require_wanted), and fails too if the grant has been narrowed.
     pub fn require_wanted_and_granted(&self) -> Result<()> {
-        self.unless_begun(|it| it.require_present().and_then(|()| it.require_same_grant()))
+        self.unless_begun(|it| {
+            it.require_present()?;
+            it.require_same_grant(&self.guests)
+        })
     }
 
     pub(crate) fn has_guest(&self, vmid: Vmid) -> bool {

@@ -284,7 +284,7 @@ mod tests {
             }
         }
 
-        fn require_same_grant(&self) -> Result<()> {
+        fn require_same_grant(&self, _: &[pvehatch_pve::Vmid]) -> Result<()> {
             match self.is_narrowed.load(SeqCst) {
                 true => Err(Error::new(Reason::NotGranted, "narrowed")),
                 false => Ok(()),

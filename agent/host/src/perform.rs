@@ -19,6 +19,8 @@ impl Host {
     /// Work that is no longer wanted is refused until its first step, and runs to its end after that.
     pub fn perform(&self, approved: Approved) -> Result<()> {
         self.claimant.require_wanted()?;
+        let guests = approved.steps().iter().filter_map(Step::guest).collect();
+        let host = self.claimed_by(self.claimant.on_guests(guests));
         let mut last_write: Option<&Step> = None;
         for step in approved.steps() {
             match (last_write, step) {
@@ -27,7 +29,7 @@ impl Host {
                 (Some(_), _) if rewrites_config(step) => break,
                 _ => {}
             }
-            self.perform_one(step)?;
+            host.perform_one(step)?;
             self.claimant.begin();
             last_write = Some(step).filter(|it| rewrites_config(it)).or(last_write);
         }

@@ -154,6 +154,39 @@ pub enum Step {
     },
 }
 
+impl Step {
+    /// The existing guest that it changes or copies.
+    pub fn guest(&self) -> Option<Vmid> {
+        match self {
+            Self::CloneVm { source: vmid, .. }
+            | Self::SetConfig { vmid, .. }
+            | Self::EditRaw { vmid, .. }
+            | Self::DiscardVm { vmid, .. }
+            | Self::Grow { vmid, .. }
+            | Self::MakeTemplate { vmid, .. }
+            | Self::Power { vmid, .. }
+            | Self::StartHelper { vmid, .. }
+            | Self::ReadAccounts { vmid, .. }
+            | Self::Exec { vmid, .. }
+            | Self::WriteHold { vmid, .. }
+            | Self::RemoveHold { vmid, .. }
+            | Self::StoreIgnition { vmid, .. }
+            | Self::SweepIgnition { vmid, .. } => Some(*vmid),
+            Self::CreateVm { .. }
+            | Self::HelperJob(_)
+            | Self::MakeExecutable { .. }
+            | Self::WriteSnippet { .. }
+            | Self::RemoveSnippet { .. }
+            | Self::HoldUpkeep(_)
+            | Self::StoreImage { .. }
+            | Self::RemoveImage { .. }
+            | Self::SetStorageContent { .. }
+            | Self::Access(_)
+            | Self::WritePrivateFile { .. } => None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PowerAction {
     Start,

@@ -83,7 +83,7 @@ impl Requester for Remote {
         Err(Error::new(reason, message))
     }
 
-    fn require_same_grant(&self) -> Result<()> {
+    fn require_same_grant(&self, guests: &[Vmid]) -> Result<()> {
         let caller = match (self.authenticate)() {
             // A restart of pve-cluster says nothing against the client.
             Err(error) if error.reason() == Reason::Unavailable => return Ok(()),
@@ -95,7 +95,8 @@ impl Requester for Remote {
             let message = format!("the grant of client \"{client}\" has been narrowed");
             return Err(Error::new(Reason::NotGranted, message));
         }
-        Ok(())
+        let mut had = guests.iter().filter(|vmid| self.has_guest(**vmid));
+        had.try_for_each(|vmid| caller.require_guest(*vmid))
     }
 
     fn has_guest(&self, vmid: Vmid) -> bool {

@@ -76,3 +76,27 @@ fn a_creation_that_never_got_a_place_leaves_no_note_that_could_pass_for_proof() 
     first.wait().ok();
     creation.wait().ok();
 }
+
+#[test]
+fn a_waiting_change_ends_if_its_own_guest_has_left_the_pool() {
+    let (sb, first) = stuck("");
+    sb.add_container(1002, sb.config(100));
+    sb.write("/etc/pve/user.cfg", "pool:lab::1001,1002::\n");
+    sb.grant(["--remove-guests", "1001-1999", "--add-pool", "lab"]);
+    let [gone, kept] = [1001, 1002].map(|vmid| waiting(&sb, vmid, "tool processes"));
+    sb.write("/etc/pve/user.cfg", "pool:lab::1002::\n");
+    sb.clear_faults();
+    gone.wait().fails("may not use guest 1001");
+    assert!(!sb.config(1001).contains(HAS_TUN));
+    kept.wait().ok();
+    first.wait().ok();
+}
+
+#[test]
+fn the_acl_of_a_client_with_every_tool_is_still_kept_up() {
+    let (sb, _first) = stuck("");
+    sb.grant(["--api"]);
+    sb.spawn_cli(["run", "--", "true"]).wait().ok();
+    assert!(sb.tool_calls().iter().any(|argv| argv[0] == "perl"));
+    sb.clear_faults();
+}
