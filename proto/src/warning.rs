@@ -113,7 +113,7 @@ codes! {
     ValueLeftOut "value_left_out" "A manifest cannot hold one of a guest's values."
     VisibleToBpg "visible_to_bpg" "bpg/proxmox sees these settings, and needs `ignore_changes` for them."
     VmIsLeft "vm_is_left" "Terraform forgets a VM, and it stays as it is."
-    VolumeIsLeft "volume_is_left" "A volume appeared while a VM's creation died unseen. It is kept, because it could be someone else's."
+    VolumeIsLeft "volume_is_left" "A `qm` that died may have left this volume. It is kept, because it could be someone else's."
     WindowsMetaData "windows_meta_data" "While its id is held, a Windows VM's meta data carries no password and no keys."
     WrittenDespiteError "written_despite_error" "One of Proxmox's tools failed, but only after it had made the change."
 }

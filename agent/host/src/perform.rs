@@ -6,7 +6,7 @@ use pvehatch_model::container::HelperJob;
 use pvehatch_model::error::{Error, Result};
 use pvehatch_model::{Changes, Step};
 use pvehatch_policy::Approved;
-use pvehatch_pve::qemu::{self, Drive, Medium};
+use pvehatch_pve::qemu::{self, CreationMark, Drive, Entry, Medium};
 use pvehatch_pve::{GuestKind, StorageId, Vmid};
 
 use crate::vm::Creation;
@@ -53,14 +53,15 @@ impl Host {
                 pool,
                 changes,
             } => {
-                let values = changes.iter();
-                let values = values.filter_map(|(key, (_, new))| Some((&**key, new.as_deref()?)));
+                let smbios = changes.get("smbios1").and_then(|(_, new)| new.as_deref());
+                let smbios = Entry::parse("smbios1", smbios.unwrap_or_default());
                 let creation = Creation {
                     vmid: *vmid,
                     lock: "create",
-                    name: None,
+                    mark: smbios.get("uuid").and_then(CreationMark::from_uuid),
                     pool: pool.as_deref(),
-                    storages: storages_of_new_volumes(values),
+                    target: None,
+                    storages: storages_of_new_volumes(new_values(changes)),
                 };
                 let command = qm("create").arg(vmid).optional("pool", pool.as_ref());
                 self.configure_vm(*vmid, command, changes, |it| self.create_vm(creation, it))
@@ -91,13 +92,15 @@ impl Host {
                 let creation = Creation {
                     vmid: *vmid,
                     lock: "clone",
-                    name: name.as_deref(),
+                    mark: name.as_deref().and_then(CreationMark::from_name),
                     pool: pool.as_deref(),
+                    target: target.as_ref(),
                     storages: storages_of_new_volumes(clone.iter()),
                 };
                 self.create_vm(creation, &command.optional("pool", pool.as_ref()))
             }
             Step::DiscardVm { vmid, left } => self.discard_vm(*vmid, left),
+            Step::PlaceVm { vmid, left } => self.place_vm(*vmid, left),
             Step::Grow {
                 vmid,
                 slot,
@@ -173,11 +176,12 @@ impl Host {
         let deleted = Some(deleted).filter(|it| !it.is_empty());
         let set = Command::new(Tool::for_guest(kind)).arg("set").arg(vmid);
         if kind == GuestKind::Vm {
+            let storages = storages_of_new_volumes(new_values(changes));
             return self.configure_vm(
                 vmid,
                 set.option("digest", digest).optional("delete", deleted),
                 changes,
-                |it| self.run(it).map(drop),
+                |it| self.set_vm(vmid, storages, it),
             );
         }
         let set = changes
@@ -186,6 +190,11 @@ impl Host {
         self.run(&set.optional("delete", deleted).option("digest", digest))
             .map(drop)
     }
+}
+
+fn new_values(changes: &Changes) -> impl Iterator<Item = (&str, &str)> {
+    let values = changes.iter();
+    values.filter_map(|(key, (_, new))| Some((&**key, new.as_deref()?)))
 }
 
 fn storages_of_new_volumes<'a>(

@@ -91,6 +91,14 @@ pub struct Unfinished {
     pub doubtful: Vec<VolumeId>,
 }
 
+/// What such a command had yet to do, if it died after it had completed and unlocked the VM.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Placement {
+    pub pool: Option<String>,
+    /// Another node, which a clone was to be handed to.
+    pub node: Option<pvehatch_pve::NodeName>,
+}
+
 /// One of Proxmox's tasks.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Task {

@@ -17,7 +17,7 @@ mod step;
 pub mod toml_file;
 
 pub use facts::{Approvals, Facts, Question, Unanswered};
-pub use guest::{Guest, Task, Unfinished, require_quorum};
+pub use guest::{Guest, Placement, Task, Unfinished, require_quorum};
 pub use references::References;
 pub use step::{Changes, CloneOptions, PowerAction, Step};
 

@@ -52,6 +52,11 @@ pub enum Step {
         vmid: Vmid,
         left: crate::Unfinished,
     },
+    /// As for `DiscardVm`.
+    PlaceVm {
+        vmid: Vmid,
+        left: crate::Placement,
+    },
     Grow {
         vmid: Vmid,
         slot: Slot,
@@ -162,6 +167,7 @@ impl Step {
             | Self::SetConfig { vmid, .. }
             | Self::EditRaw { vmid, .. }
             | Self::DiscardVm { vmid, .. }
+            | Self::PlaceVm { vmid, .. }
             | Self::Grow { vmid, .. }
             | Self::MakeTemplate { vmid, .. }
             | Self::Power { vmid, .. }

@@ -176,6 +176,11 @@ impl<'a> Judge<'a> {
                     );
                 }
             }
+            // `host` does it only for a VM that the agent was making there.
+            Step::PlaceVm { vmid, left } => {
+                caller.require_guest(*vmid)?;
+                caller.require_new_guest(GuestKind::Vm, *vmid, left.pool.as_deref())?;
+            }
             Step::Grow {
                 vmid,
                 slot,

@@ -170,3 +170,20 @@ fn one_rerun_finishes_a_clone_that_died_on_the_sources_node() {
         "{config}"
     );
 }
+
+#[test]
+fn a_clone_that_was_unlocked_before_qm_died_still_reaches_its_node() {
+    let sb = with_template();
+    sb.write("/etc/pve/user.cfg", "pool:lab::::\n");
+    sb.grant(["--add-pool", "lab"]);
+    let manifest = "vms: {301: {create: {clone: 300, node: pve2, pool: lab}, cores: 3}}";
+    sb.fault("qm clone", Fault::DieUnlocked);
+    sb.fault("pveum pool", Fault::Fail("out of order".into()));
+    sb.apply(manifest).fails("out of order");
+    sb.clear_faults();
+    let path = "/etc/pve/nodes/pve2/qemu-server/301.conf";
+    assert!(!sb.exists(path));
+    sb.apply(manifest).ok();
+    assert!(sb.read(path).contains("cores: 3\n"));
+    assert!(sb.read("/etc/pve/user.cfg").contains("pool:lab::301:"));
+}

@@ -208,3 +208,73 @@ fn half_a_clone_that_was_unlocked_is_neither_removed_nor_taken_for_whole() {
     sb.tool(["qm", "unlock", "150"]).ok();
     assert_left_alone(&sb, &manifest, "it may lack disks");
 }
+
+const USERS: &str = "/etc/pve/user.cfg";
+
+/// [`each_way`], into a pool.
+fn each_way_into_a_pool(test: impl Fn(&Sandbox, &str)) {
+    each_way("local", |sb, manifest| {
+        sb.write(USERS, "pool:lab::::\n");
+        sb.grant(["--add-pool", "lab"]);
+        test(sb, &manifest.replace("create: {", "create: { pool: lab,"));
+    });
+}
+
+/// Leaves the VM unlocked and outside its pool.
+fn die_unlocked(sb: &Sandbox, manifest: &str) {
+    sb.fault("qm", Fault::DieUnlocked);
+    sb.fault("pveum pool", Fault::Fail("out of order".into()));
+    sb.apply(manifest).fails("out of order");
+    sb.clear_faults();
+}
+
+#[test]
+fn a_rerun_gives_a_vm_its_pool_after_a_death_past_the_unlock_and_only_once() {
+    each_way_into_a_pool(|sb, manifest| {
+        die_unlocked(sb, manifest);
+        sb.apply(manifest).ok().prints("lab");
+        assert!(sb.read(USERS).contains("pool:lab::150:"));
+        sb.write(USERS, "pool:lab::::\n");
+        assert_whole(sb, manifest);
+    });
+}
+
+#[test]
+fn a_vm_that_the_owner_has_placed_meanwhile_is_not_placed_again() {
+    each_way_into_a_pool(|sb, manifest| {
+        die_unlocked(sb, manifest);
+        sb.write(USERS, "pool:lab::::\npool:theirs::150::\n");
+        sb.apply(manifest).ok();
+        sb.write(USERS, "pool:lab::::\n");
+        assert_whole(sb, manifest);
+    });
+}
+
+#[test]
+fn a_rerun_makes_anew_a_disk_in_which_qm_set_died_and_names_the_half() {
+    for storage in ["local", "local-lvm"] {
+        let sb = node(storage);
+        sb.add_vm(150, "name: old\n");
+        let config = sb.config(160);
+        let source = config.lines().find_map(|it| it.strip_prefix("scsi0: "));
+        let source = source.unwrap().split(',').next().unwrap();
+        let disk = format!("{{ image: '{source}', storage: {storage} }}");
+        let manifest = format!("vms: {{ 150: {{ disks: {{ scsi0: {disk}, scsi1: {disk} }} }} }}");
+        sb.fault("qm set", Fault::DieAtVolume(2));
+        sb.apply(&manifest).fails("died while it made a disk");
+        sb.clear_faults();
+        let half = volumes(&sb, storage).pop().unwrap();
+
+        let rerun = sb
+            .apply(&manifest)
+            .ok()
+            .warns(&format!("pvesm free {half}"));
+        assert_eq!(rerun.stderr.matches("pvesm free").count(), 1, "{rerun}");
+        let config = sb.config(150);
+        assert!(config.contains("scsi0: ") && config.contains("scsi1: "));
+        assert!(!config.contains("[PENDING]") && !config.contains(&half));
+        assert_eq!(volumes(&sb, storage).len(), 3);
+        let later = sb.apply("vms: { 150: { cores: 3 } }").ok();
+        assert!(!later.stderr.contains("pvesm free"), "{later}");
+    }
+}

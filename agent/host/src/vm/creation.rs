@@ -9,13 +9,14 @@ use std::os::unix::fs::MetadataExt;
 
 use jiff::Timestamp;
 use pvehatch_model::error::{Error, Reason, Result};
-use pvehatch_model::{Guest, Unfinished};
-use pvehatch_pve::qemu::{CreationMark, Drive, holds_volume};
-use pvehatch_pve::{GuestKind, StorageId, Vmid, VolumeId};
+use pvehatch_model::{Guest, Placement, Unfinished};
+use pvehatch_pve::config::GuestConfig;
+use pvehatch_pve::qemu::{CreationMark, Drive, Entry, holds_volume};
+use pvehatch_pve::{GuestKind, NodeName, StorageId, Vmid, VolumeId};
 use serde::{Deserialize, Serialize};
 
 use super::volumes::Volumes;
-use crate::{Command, Host, Scope, Stored};
+use crate::{Command, Host, Scope, Stored, Tool};
 
 /// How long after the note `qm` may take the id. A later config could be anyone's.
 const START_SECONDS: i64 = 60;
@@ -29,8 +30,9 @@ pub(crate) struct Creation<'a> {
     pub vmid: Vmid,
     /// What `qm` locks the config with: `create` or `clone`.
     pub lock: &'static str,
-    pub name: Option<&'a str>,
+    pub mark: Option<CreationMark>,
     pub pool: Option<&'a str>,
+    pub target: Option<&'a NodeName>,
     /// Where it gets volumes.
     pub storages: BTreeSet<StorageId>,
 }
@@ -39,9 +41,10 @@ pub(crate) struct Creation<'a> {
 struct Note {
     began: i64,
     lock: String,
-    /// A clone's name, if no other VM can have it.
+    /// Its [`CreationMark`], as a name.
     mark: Option<String>,
     pool: Option<String>,
+    target: Option<String>,
     /// By storage. One that could not be listed is missing, and nothing is removed from it.
     before: BTreeMap<String, Volumes>,
     death: Option<Death>,
@@ -84,6 +87,13 @@ impl Note {
     fn marks(&self, guest: &Guest) -> bool {
         self.mark.is_some() && guest.config.name() == self.mark.as_deref()
     }
+
+    fn is_in_uuid(&self, guest: &Guest) -> bool {
+        let smbios = guest.config.main().get("smbios1").unwrap_or_default();
+        let smbios = Entry::parse("smbios1", smbios);
+        let mark = smbios.get("uuid").and_then(CreationMark::from_uuid);
+        self.mark.is_some() && mark.map(|it| it.name()) == self.mark
+    }
 }
 
 impl Host {
@@ -95,15 +105,13 @@ impl Host {
     fn note_and_create(&self, creation: Creation, command: &Command) -> Result<()> {
         let (vmid, notes) = (creation.vmid, self.store::<Note>());
         let list = |it: &StorageId| Some((it.to_string(), self.volumes_of(vmid, it).ok()?));
-        let mark = creation
-            .name
-            .filter(|it| CreationMark::from_name(it).is_some());
         let mut note = Note {
             before: creation.storages.iter().filter_map(list).collect(),
             began: Timestamp::now().as_second(),
             lock: creation.lock.to_owned(),
-            mark: mark.map(str::to_owned),
+            mark: creation.mark.map(|it| it.name()),
             pool: creation.pool.map(str::to_owned),
+            target: creation.target.map(NodeName::to_string),
             death: None,
         };
         if self.config_time(vmid)? != 0 {
@@ -129,7 +137,10 @@ impl Host {
         let guest = self.find_guest(vmid).ok().flatten();
         let Some(guest) = guest.filter(|it| it.config.main().get("lock") == Some(creation.lock))
         else {
-            return notes.remove(vmid).and(Err(failure));
+            if self.left_to_place(vmid, &note)?.is_none() {
+                notes.remove(vmid)?;
+            }
+            return Err(failure);
         };
         note.death = Some(Death {
             seen: Timestamp::now().as_second(),
@@ -180,12 +191,82 @@ impl Host {
         notes.remove(vmid)
     }
 
+    /// Where a VM is yet to go, whose `qm` died after it had unlocked it. `None` for anything else.
+    pub fn unplaced_vm(&self, vmid: Vmid) -> Result<Option<Placement>> {
+        let notes = self.store::<Note>();
+        let Some(note) = notes.load(vmid)? else {
+            return Ok(None);
+        };
+        let Some(_lock) = self.share_config_lock(GuestKind::Vm, vmid)? else {
+            return Ok(None);
+        };
+        let left = self.left_to_place(vmid, &note)?;
+        // `qm` ended well with no agent there to see it. The owner may move the VM from now on.
+        if left == Some(Placement::default()) {
+            return notes.remove(vmid).map(|()| None);
+        }
+        Ok(left)
+    }
+
+    /// Does what `qm` does last. It too hands a clone over by moving its config.
+    pub(crate) fn place_vm(&self, vmid: Vmid, approved: &Placement) -> Result<()> {
+        self.in_one_tool_place(|host| {
+            let _lock = host.lock_config(GuestKind::Vm, vmid)?;
+            let notes = host.store::<Note>();
+            let left = notes.load(vmid)?.map(|it| host.left_to_place(vmid, &it));
+            if left.transpose()?.flatten().as_ref() != Some(approved) {
+                let message = format!("another writer keeps changing VM {vmid}");
+                return Err(Error::new(Reason::Busy, message));
+            }
+            if let Some(pool) = &approved.pool {
+                let modify = Command::new(Tool::Pveum).args(["pool", "modify", pool]);
+                host.run(&modify.option("vms", vmid))?;
+            }
+            if let Some(node) = &approved.node {
+                let path = |node| host.path(Self::config_path(node, GuestKind::Vm, vmid));
+                std::fs::rename(path(host.node()?), path(node))
+                    .map_err(|error| Error::io(format_args!("move VM {vmid} to {node}"), error))?;
+            }
+            notes.remove(vmid)
+        })
+    }
+
+    /// `None` unless there is an unlocked VM that bears the note's mark.
+    fn left_to_place(&self, vmid: Vmid, note: &Note) -> Result<Option<Placement>> {
+        let target = note
+            .target
+            .as_deref()
+            .map(str::parse::<NodeName>)
+            .transpose()?;
+        let (here, mut found) = (self.node()?, None);
+        for node in target.iter().chain([here]) {
+            if let Some(bytes) = self.read(Self::config_path(node, GuestKind::Vm, vmid))? {
+                let config = GuestConfig::parse(GuestKind::Vm, &bytes);
+                found = Some((Guest { vmid, config }, node == here));
+            }
+        }
+        let Some((guest, is_here)) = found.filter(|(guest, _)| {
+            note.death.is_none()
+                && guest.config.main().get("lock").is_none()
+                && (note.marks(guest) || note.is_in_uuid(guest))
+        }) else {
+            return Ok(None);
+        };
+        let pools = self.pools()?;
+        let is_in_none = !pools.values().any(|guests| guests.contains(&vmid));
+        let is_unused = is_here && note.marks(&guest) && !self.is_running(GuestKind::Vm, vmid)?;
+        Ok(Some(Placement {
+            pool: (note.pool.clone()).filter(|it| is_in_none && pools.contains_key(it)),
+            node: target.filter(|_| is_unused),
+        }))
+    }
+
     /// The caller holds the config's lock, so no task is at work on it.
     fn left_by(&self, vmid: Vmid, note: Note) -> Result<Option<Unfinished>> {
         let Some(bytes) = self.read(Self::config_path(self.node()?, GuestKind::Vm, vmid))? else {
             return Ok(None);
         };
-        let config = pvehatch_pve::config::GuestConfig::parse(GuestKind::Vm, &bytes);
+        let config = GuestConfig::parse(GuestKind::Vm, &bytes);
         let guest = Guest { vmid, config };
         if !note.made(&guest, self.config_time(vmid)?) {
             if note.death.is_some() && note.marks(&guest) {

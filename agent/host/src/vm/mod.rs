@@ -1,5 +1,6 @@
 //! Performs a VM's steps through `qm`.
 
+mod allocation;
 mod creation;
 mod ignition;
 mod volumes;

@@ -24,11 +24,16 @@ pub fn hand_over(plan: &mut Plan, node: &NodeName) {
     plan.report
         .changes
         .retain(|change| ["create", super::unfinished::KEY].contains(&&*change.key));
-    let message =
-        format!("its other settings are checked and applied by {node}, once the clone is there");
     let warnings = &mut plan.report.warnings;
     warnings.retain(|it| it.is(WarningCode::VolumeIsLeft));
-    warnings.push(WarningCode::CloneUnfinished.warning(message));
+    leave_the_rest(plan, node);
+}
+
+/// The client goes on with `node` when it sees this warning.
+pub fn leave_the_rest(plan: &mut Plan, node: &NodeName) {
+    let message =
+        format!("its other settings are checked and applied by {node}, once the clone is there");
+    (plan.report.warnings).push(WarningCode::CloneUnfinished.warning(message));
 }
 
 /// Refuses what `qm clone --target` would, and a clone whose volumes `target` could not reach.

@@ -30,7 +30,7 @@ use pvehatch_pve::{GuestKind, Slot, Vmid, VolumeId};
 pub use report::field_of;
 pub use spec::*;
 pub use storages::check_storages;
-pub use unfinished::discard_first;
+pub use unfinished::{discard_first, place_first, warn_of_strays};
 
 use super::StagedImage;
 use crate::draft::path;

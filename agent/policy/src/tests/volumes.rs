@@ -75,3 +75,19 @@ fn an_unfinished_vm_is_removed_only_by_a_client_that_could_have_made_it() {
     world.refuses(by_pool, discard(5000, None), "--add-guests 5000");
     world.refuses(by_pool, discard(5000, Some("other")), "--add-pool other");
 }
+
+#[test]
+fn a_new_vm_is_placed_only_by_a_client_that_has_it_and_its_pool() {
+    let mut world = World::new("", "");
+    let place = |vmid| Step::PlaceVm {
+        vmid: id(vmid),
+        left: pvehatch_model::Placement {
+            pool: Some("ci".into()),
+            node: None,
+        },
+    };
+    let pool = "pools = ['ci']\napi = true";
+    world.passes(pool, place(201));
+    world.refuses("", place(201), "--add-pool ci");
+    world.refuses(pool, place(5000), "--add-guests 5000");
+}

@@ -3,7 +3,7 @@
 use pvehatch_host::Host;
 use pvehatch_model::error::{At, Result};
 use pvehatch_model::{Facts, Guest};
-use pvehatch_plan::vm::{VmSpec, across};
+use pvehatch_plan::vm::{VmSpec, across, place_first};
 use pvehatch_plan::{Manifest, Plan, Staged, guest_report};
 use pvehatch_pve::{GuestKind, NodeName, Vmid};
 
@@ -31,7 +31,8 @@ impl<'a> CloneAcross<'a> {
         let target = spec.create.as_ref()?.node.as_ref()?;
         let applies = host.node() != Ok(target)
             && (matches!(host.find_guest(vmid), Ok(None))
-                || matches!(host.unfinished_vm(vmid), Ok(Some(_))));
+                || matches!(host.unfinished_vm(vmid), Ok(Some(_)))
+                || matches!(host.unplaced_vm(vmid), Ok(Some(it)) if it.node.as_ref() == Some(target)));
         applies.then(|| Self {
             vm: VmJob::new(vmid, spec, manifest, staged),
             source,
@@ -52,11 +53,14 @@ impl Job for CloneAcross<'_> {
     fn plan(&mut self, call: &Call, facts: &mut Facts) -> Result<Plan> {
         call.caller.require_guest(self.vm.vmid)?;
         let config = Host::config_path(self.target, GuestKind::Vm, self.vm.vmid);
-        if call.host().read(config)?.is_some() {
-            return Ok(Plan::new(
-                guest_report(GuestKind::Vm, self.vm.vmid, None),
-                Vec::new(),
-            ));
+        let unplaced = call.host().unplaced_vm(self.vm.vmid)?;
+        if unplaced.is_some() || call.host().read(config)?.is_some() {
+            let mut plan = Plan::new(guest_report(GuestKind::Vm, self.vm.vmid, None), Vec::new());
+            if let Some(left) = unplaced {
+                place_first(&mut plan, self.vm.vmid, left);
+                across::leave_the_rest(&mut plan, self.target);
+            }
+            return Ok(plan);
         }
         let ahead = Some(self.vm.manifest).filter(|_| !call.caller.is_changing());
         let mut planned = self.vm.wanted(call).plan(None, ahead, facts)?;

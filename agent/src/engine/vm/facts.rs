@@ -148,6 +148,17 @@ impl WantedVm<'_> {
             plan::vm::discard_first(&mut planned.plan, self.vmid, left);
             known.guest.insert(self.vmid, Ok(None));
         }
+        if guest.is_some() && spec.create.is_some() {
+            // One that is yet to go to another node is `CloneAcross`'s.
+            if let Some(left) = host.unplaced_vm(self.vmid)?.filter(|it| it.node.is_none()) {
+                plan::vm::place_first(&mut planned.plan, self.vmid, left);
+            }
+        }
+        if guest.is_some() && !planned.plan.steps.is_empty() {
+            let mut strays = host.stray_volumes(self.vmid)?;
+            strays.retain(|it| self.call.caller.allows(Need::Storage(&it.storage())));
+            plan::vm::warn_of_strays(&mut planned.plan, self.vmid, &strays);
+        }
         Ok(planned)
     }
 

@@ -36,6 +36,8 @@ pub enum Fault {
     DieAtVolume(u32),
     /// Stops at that point instead, and writes `/run/hanging`.
     HangAtVolume(u32),
+    /// Is killed once it has unlocked a new guest, before that gets its node and its pool.
+    DieUnlocked,
     /// Acts out the fault, which is not [`Self::Hang`], in only this many calls.
     Times(u32, Box<Fault>),
 }

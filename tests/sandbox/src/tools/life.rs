@@ -51,6 +51,9 @@ pub fn build(
         guest.node.remove(guest.kind.config_path(guest.vmid))?;
         return Err(error);
     }
+    if let Some(Fault::DieUnlocked) = guest.node.fault {
+        raise(Signal::SIGKILL)?;
+    }
     Ok(config)
 }
 

@@ -65,6 +65,7 @@ fn answer(node: &Node, args: &[&str]) -> Result<Option<Value>> {
         }
         ["acl", "modify", rest @ ..] => (rest, &[("path", Kind::Text)], &[ACL], modify_acl),
         ["acl", "delete", rest @ ..] => (rest, PATH, &[ACL], delete_acl),
+        ["pool", "modify", rest @ ..] => return add_to_pool(node, rest).map(|()| None),
         _ => return super::unknown_command("pveum", args).map(|()| None),
     };
     let call = Syntax {
@@ -80,6 +81,31 @@ fn answer(node: &Node, args: &[&str]) -> Result<Option<Value>> {
     .parse(rest)?;
 
     Access::edit(node, |access| action(node, &mut access.0, &call))
+}
+
+fn add_to_pool(node: &Node, args: &[&str]) -> Result<()> {
+    const SYNTAX: Syntax = Syntax {
+        usage: "pveum pool modify <poolid> [OPTIONS]",
+        arguments: &[("poolid", Kind::Text)],
+        options: &[&[("vms", Kind::List)]],
+    };
+    let call = SYNTAX.parse(args)?;
+    let id = call.argument("poolid");
+    Access::edit(node, |access| {
+        let Some(mut pool) = access.pool(id) else {
+            anyhow::bail!("update pools failed: pool '{id}' does not exist");
+        };
+        for vmid in split_list(call.get("vms").unwrap_or_default()) {
+            let vmid = vmid.parse()?;
+            anyhow::ensure!(
+                !access.pools().iter().any(|it| it.guests.contains(&vmid)),
+                "update pools failed: VM {vmid} is already a pool member"
+            );
+            pool.guests.insert(vmid);
+        }
+        access.put_pool(&pool);
+        Ok(())
+    })
 }
 
 impl Users {
