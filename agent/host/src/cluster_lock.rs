@@ -4,11 +4,14 @@
 //! renamed, and an older agent could never break one that holds a file, so it does not say whose
 //! it is. Each node keeps that to itself: its processes queue on a local file, which the kernel
 //! unlocks when one dies, and which is not empty while that one may have the folder.
+//!
+//! The folder's time is by its maker's clock. So another node's is left to pmxcfs, which ends a lock
+//! on request once it has itself known it for two minutes.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder, File, FileTimes, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use pvehatch_model::error::{Error, Reason, Result};
@@ -20,9 +23,7 @@ const LOCK: &str = "/etc/pve/priv/lock/pvehatch";
 const CLAIM: &str = "cluster.lock";
 const TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(10);
-/// The age at which Proxmox, too, takes a cluster lock's holder for dead.
-const LIFETIME: Duration = Duration::from_secs(120);
-/// A folder that looks abandoned is watched for this long, in which a live holder ends its edit.
+/// A folder is watched for this long before anything is done about it, in which a live holder ends its edit.
 const GRACE: Duration = Duration::from_secs(1);
 /// pmxcfs counts whole seconds, and may take a moment to make a folder.
 const SLACK: Duration = Duration::from_secs(3);
@@ -50,6 +51,12 @@ impl Drop for ClusterLock {
 fn apart(one: SystemTime, other: SystemTime) -> Duration {
     one.duration_since(other)
         .unwrap_or_else(|earlier| earlier.duration())
+}
+
+/// pmxcfs takes a time of zero for that request.
+fn request_unlock(folder: &Path) -> io::Result<()> {
+    let zero = SystemTime::UNIX_EPOCH;
+    File::open(folder)?.set_times(FileTimes::new().set_accessed(zero).set_modified(zero))
 }
 
 impl Host {
@@ -140,13 +147,15 @@ impl Host {
                 }
                 Err(error) => return Err(error),
                 Ok(made) => {
-                    // One from the future was made under a wrong clock.
-                    let is_abandoned = dead_claim.is_some_and(|it| apart(it, made) <= SLACK)
-                        || apart(SystemTime::now(), made) > LIFETIME;
                     let same = watched.filter(|(seen, _)| *seen == made);
                     let (_, since) = *watched.insert(same.unwrap_or((made, Instant::now())));
-                    if is_abandoned && since.elapsed() >= GRACE && fs::remove_dir(&folder).is_ok() {
-                        continue;
+                    if since.elapsed() >= GRACE {
+                        watched = None;
+                        // Both fail if the holder has just ended, and pmxcfs refuses an early request.
+                        let _ = match dead_claim.is_some_and(|it| apart(it, made) <= SLACK) {
+                            true => fs::remove_dir(&folder),
+                            false => request_unlock(&folder),
+                        };
                     }
                 }
             }
@@ -171,12 +180,13 @@ mod tests {
     }
 
     #[test]
-    fn a_lock_from_long_ago_or_from_the_future_is_broken() {
+    fn a_lock_that_was_made_under_another_clock_is_left_to_pmxcfs() {
         let ((_root, host), now) = (Host::scratch(), SystemTime::now());
-        for made in [now - 2 * LIFETIME, now + 2 * LIFETIME] {
+        for made in [now - 100 * SLACK, now + 100 * SLACK] {
             lock_made_at(&host, made);
-            drop(host.lock_cluster().unwrap());
-            assert!(!host.path(LOCK).exists());
+            assert!(host.lock_cluster_within(ENOUGH).is_err());
+            let time = host.path(LOCK).metadata().unwrap().modified().unwrap();
+            assert_eq!(time, SystemTime::UNIX_EPOCH);
         }
     }
 
