@@ -58,6 +58,12 @@ impl<'a> Parts<'a> {
         let record = || {
             self.call.actor.record_error(cause.wire());
             let mut error = cause.wire().clone();
+            if matches!(
+                cause.reason(),
+                Reason::Interrupted | Reason::Unavailable | Reason::NotGranted
+            ) {
+                (error.hints).push("run the same command again to do the rest".into());
+            }
             error.set_reason(Reason::Interrupted);
             error
         };

@@ -70,6 +70,9 @@ impl<T> Replier<T> {
 /// starts several threads for each client, and glibc keeps some of the memory of each.
 const BRIEF_JOBS_AT_ONCE: usize = 4;
 
+/// For a revoked client's stream to end by itself. Then it is told why, before its connection is closed.
+const TIME_TO_END: std::time::Duration = std::time::Duration::from_secs(3);
+
 const OFFERS_QUEUED: usize = 16;
 
 /// Room for a report on every part of a manifest, so that a client that stops reading stalls nothing.
@@ -145,12 +148,23 @@ impl Api {
         M: Send + 'static,
         T: Send + 'static,
     {
+        let peer = super::gate::Peer::of(&request)?;
         let (admission, permit, message) = self.accept(request)?;
         let (sender, receiver) = mpsc::channel(queued);
         let (api, replier) = (self.clone(), Replier(sender.clone()));
         let job = move || admission.accounted(permit, |call| work(call, message, &replier));
         tokio::spawn(async move {
-            if let Err(error) = api.blocking(job).await {
+            let revocation = async {
+                peer.connection.revoked.cancelled().await;
+                tokio::time::sleep(TIME_TO_END).await;
+                let message = format!("client \"{}\" has been revoked", peer.client());
+                Error::new(Reason::Revoked, message)
+            };
+            let ended = tokio::select! {
+                ended = api.blocking(job) => ended,
+                error = revocation => Err(error),
+            };
+            if let Err(error) = ended {
                 let _ = sender.send(Err(error.into())).await;
             }
         });

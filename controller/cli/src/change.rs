@@ -117,12 +117,13 @@ impl Context {
                     .hint("if it manages this one, its resource needs `lifecycle { ignore_changes = [mount_point] }`");
                 if_bpg_is_used(warning).iter().for_each(|it| self.warn(it));
             }
-            if let Some(error) = report.error.clone().map(Error::from) {
+            let own_error = (report.error.clone()).filter(|_| !interrupt::was_stopped(report));
+            if let Some(error) = own_error.map(Error::from) {
                 let error = document.map_or(error.clone(), |document| document.locate(error));
                 self.error(error.message(), &error);
             }
         }
-        for error in interrupt::not_begun(reports) {
+        for error in interrupt::stops(reports) {
             self.error(error.message(), &error);
         }
         let changed = reports.iter().any(Report::has_changes);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use pvehatch_client::{Client, Error, Observer};
 use pvehatch_proto::ShortName;
-use pvehatch_proto::v1::{Progress, Report, ReportKind};
+use pvehatch_proto::v1::{ErrorReason, Progress, Report, ReportKind};
 use tokio::signal::ctrl_c;
 
 /// As a shell gives for a command that SIGINT has ended.
@@ -36,20 +36,34 @@ pub async fn catch(client: Client, observer: Observer, pressed: Arc<AtomicBool>)
     }
 }
 
-/// One error for each cause, with the parts that were not begun because of it.
-pub fn not_begun(reports: &[Report]) -> Vec<Error> {
+/// One error for each cause that stopped the call, with the parts that it concerns.
+pub fn stops(reports: &[Report]) -> Vec<Error> {
     let mut by_cause = BTreeMap::<&str, Vec<&Report>>::new();
-    for report in reports.iter().filter(|it| it.was_not_begun()) {
+    for report in reports.iter().filter(|it| was_stopped(it)) {
         if let Some(error) = &report.error {
             by_cause.entry(&error.message).or_default().push(report);
         }
     }
     let error = |parts: Vec<&Report>| {
-        let error = Error::from(parts.first()?.error.clone()?);
-        let error = error.hint(format!("not begun: {}", listed(&parts)));
-        Some(error.hint("run the same command again to do the rest"))
+        let mut error = parts.first()?.error.clone()?;
+        let (not_begun, begun): (Vec<_>, Vec<_>) = parts.iter().partition(|it| it.was_not_begun());
+        let lists = [("perhaps not finished", begun), ("not begun", not_begun)];
+        let lists = lists.into_iter().filter(|(_, parts)| !parts.is_empty());
+        let lines = lists.map(|(state, parts)| format!("{state}: {}", listed(&parts)));
+        error.hints.splice(..0, lines);
+        Some(Error::from(error))
     };
     by_cause.into_values().filter_map(error).collect()
+}
+
+/// Whether its error is the whole call's, and none of its own.
+pub fn was_stopped(report: &Report) -> bool {
+    let reason = report.error.as_ref().map(|it| it.reason());
+    report.was_not_begun()
+        || matches!(
+            reason,
+            Some(ErrorReason::Revoked | ErrorReason::Unavailable)
+        )
 }
 
 /// Such as "snippet base, container 100, VM 200-249".

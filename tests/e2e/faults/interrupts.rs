@@ -44,7 +44,8 @@ fn ctrl_c_says_which_guests_are_finished_and_which_are_not_begun() {
     sb.clear_faults();
     (client.wait().exits(130))
         .prints("Result: 4 changed, 6 not begun.")
-        .warns("not begun: container 1004-1009");
+        .warns("[4/10]")
+        .warns("not begun: container 1004-1009\n  run the same command again");
     assert_eq!(changed(&sb), FIRST);
     assert_eq!(sb.agent_log().matches("was interrupted").count(), 1);
 }
@@ -87,6 +88,32 @@ fn no_further_guest_is_begun_once_the_grant_has_narrowed() {
     sb.clear_faults();
     (client.wait().fails("has been narrowed")).warns("not begun: container 1004-1009");
     assert_eq!(changed(&sb), FIRST);
+}
+
+#[test]
+fn a_revocation_is_told_once_and_no_rerun_is_advised() {
+    let (sb, client) = under_way();
+    sb.agent_cli(["client", "revoke", "sandbox"]).ok();
+    sb.clear_faults();
+    let run = client.wait().fails("1009");
+    assert_eq!(run.stderr.matches("error: ").count(), 1, "{run}");
+    assert!(!run.stderr.contains("same command again"), "{run}");
+    run.warns("revoked");
+}
+
+#[test]
+fn a_revocation_that_cuts_the_call_off_is_told_once_too() {
+    let sb = with_containers("", GUESTS);
+    sb.fault("pct set 1001", Fault::Hang);
+    sb.file("m.yaml", manifest(1000..1003, TUN));
+    sb.fault("pct set 1002", Fault::Hang);
+    let client = sb.spawn_cli(["apply", "-f", "m.yaml"]);
+    wait_until("one is done", || client.stderr().contains("container 1000"));
+    sb.agent_cli(["client", "revoke", "sandbox"]).ok();
+    let run = client.wait().fails("not finished: container 1001-1002");
+    sb.clear_faults();
+    assert_eq!(run.stderr.matches("error: ").count(), 1, "{run}");
+    assert!(!run.stderr.contains("same command again"), "{run}");
 }
 
 #[test]

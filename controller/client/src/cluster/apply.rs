@@ -384,11 +384,13 @@ pub(crate) async fn apply_on(
         cluster: _,
     } = manifest;
     let parts = images.len() + snippets.len() + containers.len() + vms.len();
+    let mut number = 0;
     while let Some(response) = updates.message().await.map_err(cut_off)? {
         match response.update {
             Some(Update::Progress(progress)) => options.observer.progress(&progress),
             Some(Update::Report(report)) => {
-                if let Some(progress) = ended(&report, reports.len() + 1, parts) {
+                number += usize::from(!report.was_not_begun());
+                if let Some(progress) = ended(&report, number, parts) {
                     options.observer.progress(&progress);
                 }
                 reports.push(report);

@@ -116,4 +116,5 @@ pub(crate) struct Attendance {
 
 fn interrupted() -> Error {
     Error::new(ErrorReason::Interrupted, "the call was interrupted")
+        .hint("run the same command again to do the rest")
 }
