@@ -49,6 +49,9 @@ pub fn diagnose(call: &Call, scope: &Scope) -> Result<DiagnoseResponse> {
         found.extend(pvehatch_plan::versions::problems(&|package| {
             host.package_version(package)
         }));
+        for (node, error) in crate::trust::nodes::unreadable(host)? {
+            found.push(check_failed(&format!("the address of {node}"), &error));
+        }
         let roots = || {
             call.caller
                 .grant()

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use pvehatch_host::{Host, Scope, Stored, network};
-use pvehatch_model::error::{Error, Result};
+use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_proto::DEFAULT_PORT;
 use pvehatch_proto::v1::Node;
 use pvehatch_pve::NodeName;
@@ -25,6 +25,10 @@ struct Published {
 impl Stored for Published {
     const SCOPE: Scope = Scope::Cluster;
     const FOLDER: &str = "nodes/";
+
+    fn remedy(node: &str, _: &str) -> String {
+        format!("the agent of {node} writes it anew; run there: systemctl restart pvehatchd")
+    }
 }
 
 /// Every node of the cluster, this one first.
@@ -32,7 +36,7 @@ pub fn list(host: &Host, settings: &Settings) -> Result<Vec<Node>> {
     let members = host.members()?;
     let mut nodes = Vec::new();
     for (name, member) in &members.nodes {
-        let addresses = match published(host, name) {
+        let addresses = match published(host, name).ok().flatten() {
             Some(published) => published.addresses,
             None if *name == members.local => {
                 own_addresses(host, settings, settings.listen.unwrap_or(EVERYWHERE))?
@@ -55,7 +59,14 @@ pub fn list(host: &Host, settings: &Settings) -> Result<Vec<Node>> {
 
 /// Whether an agent has ever run on that node.
 pub fn has_agent(host: &Host, node: &NodeName) -> bool {
-    published(host, node).is_some()
+    published(host, node).map_or_else(|it| it.reason() == Reason::DamagedFile, |it| it.is_some())
+}
+
+/// Each node whose file cannot be read, for which [`list`] guesses an address.
+pub fn unreadable(host: &Host) -> Result<Vec<(NodeName, Error)>> {
+    let nodes = host.members()?.nodes.into_keys();
+    let failure = |node: NodeName| published(host, &node).err().map(|error| (node, error));
+    Ok(nodes.filter_map(failure).collect())
 }
 
 /// The addresses at which clients can reach an agent that is bound to `bound`.
@@ -87,8 +98,12 @@ pub fn own_addresses(host: &Host, settings: &Settings, bound: SocketAddr) -> Res
 /// Writes only if they have changed, since every write to /etc/pve goes to every node's disk.
 pub fn publish(host: &Host, addresses: Vec<String>) -> Result<()> {
     let (node, addresses) = (host.node()?, Published { addresses });
-    if published(host, node).as_ref() == Some(&addresses) {
-        return Ok(());
+    match published(host, node) {
+        Ok(Some(known)) if known == addresses => return Ok(()),
+        Err(error) if error.reason() == Reason::DamagedFile => {
+            tracing::warn!("{}, and is written anew", error.message());
+        }
+        _ => {}
     }
     host.store().save(node, &addresses)
 }
@@ -113,8 +128,8 @@ pub fn with_port(text: &str, port: u16) -> Result<String> {
     }
 }
 
-fn published(host: &Host, node: &NodeName) -> Option<Published> {
-    host.store().load(node).ok().flatten()
+fn published(host: &Host, node: &NodeName) -> Result<Option<Published>> {
+    host.store().load(node)
 }
 
 #[cfg(test)]

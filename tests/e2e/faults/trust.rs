@@ -6,6 +6,9 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use pvehatch_client::{Client, IdentitySource, stub};
+use pvehatch_proto::v1::DiagnoseRequest;
+use pvehatch_proto::v1::doctor_service_client::DoctorServiceClient;
 use pvehatch_tests::{Background, Fault, Relay, Run, Sandbox, run, wait_until};
 use serde_json::{Value, json};
 
@@ -202,4 +205,30 @@ fn a_damaged_ca_is_logged_with_a_remedy_that_works() {
     let invite = sb.agent_cli(["client", "invite", "sandbox"]).ok().stdout;
     sb.cli(["join", "--force", invite.trim()]).ok();
     sb.cli(ADD_TUN).ok();
+}
+
+#[test]
+fn a_damaged_file_of_a_nodes_addresses_is_named_until_its_agent_mends_it() {
+    let sb = Sandbox::builder().nodes(2).start();
+    let file = format!("{STORE}/nodes/pve2.json");
+    wait_until("pve2 has written it", || sb.exists(&file));
+    sb.node(1).stop_agent();
+    let whole = sb.read(&file);
+    sb.write(&file, &whole[..20]);
+    let named = format!("{file} is damaged");
+    // Not the CLI's doctor, which would dial the address that is guessed for pve2.
+    let client = Client::new(IdentitySource::File(sb.identity())).unwrap();
+    let call = client.on_node(Some("pve1"), |node| async move {
+        let mut doctor = stub!(DoctorServiceClient, node);
+        Ok(doctor.diagnose(DiagnoseRequest::default()).await?)
+    });
+    let found = tokio::runtime::Runtime::new().unwrap().block_on(call);
+    let found = format!("{:?}", found.unwrap());
+    assert!(
+        found.contains(&named) && found.contains("systemctl restart"),
+        "{found}"
+    );
+    sb.node(1).start_agent();
+    wait_until("it is mended", || sb.read(&file) == whole);
+    assert!(sb.node(1).agent_log().contains(&named));
 }
