@@ -4,7 +4,7 @@
 
 use std::path::PathBuf;
 use std::sync::LazyLock;
-use std::{env, fs};
+use std::{env, fs, panic};
 
 use pvehatch_fuzz::{TARGETS, Target};
 
@@ -28,4 +28,19 @@ fn write_seeds() {
     }
 }
 
-libfuzzer_sys::fuzz_target!(init: write_seeds(), |input: &[u8]| (TARGET.check)(input));
+/// libFuzzer's hook aborts before a panic can be caught. One that the product lets pass still aborts.
+fn let_the_yaml_parser_unwind() {
+    let abort = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        if !(info.location()).is_some_and(|it| it.file().contains("libyaml-safer")) {
+            abort(info);
+        }
+    }));
+}
+
+fn prepare() {
+    let_the_yaml_parser_unwind();
+    write_seeds();
+}
+
+libfuzzer_sys::fuzz_target!(init: prepare(), |input: &[u8]| (TARGET.check)(input));

@@ -68,6 +68,7 @@ pub const USER_DATA: Target = Target {
             "#cloud-config\na: &a {b: [1, \"c\\n\", 'd']}\ne:\n  <<: *a\n  f: !!binary |\n    aGk=\n  ? g\n  : >-\n    h\n",
             "#cloud-config-archive\n- type: text/cloud-config\n  content: 'a: 2030-01-01'\n- '#!/bin/sh'\n",
             "#cloud-config-jsonp\n[{\"op\": \"add\", \"path\": \"/a\", \"value\": 1}]",
+            "#cloud-config\na: [b, !, c]\n",
             "## template: jinja\n#cloud-config\na: {{ b }}\n",
             "Content-Type: multipart/mixed; boundary=B\nMIME-Version: 1.0\n\n--B\nContent-Type: text/cloud-config\n\
              Content-Transfer-Encoding: base64\n\nYTogMQ==\n--B\n\n#!/bin/sh\n--B--\n",
