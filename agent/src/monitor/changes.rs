@@ -291,3 +291,32 @@ impl Changes {
 fn stamp(reader: &Reader, volume: &str) -> Stamp {
     reader.host().stamp(reader.snippet_path(volume).ok()?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::Agent;
+
+    #[test]
+    fn an_edit_of_resolv_conf_that_only_a_scan_has_seen_is_followed_by_another_scan() {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(root.path().join("etc/pve/local")).unwrap();
+        for (path, content) in [
+            ("etc/pve/.members", r#"{"nodename":"pve1","version":0}"#),
+            ("etc/pve/.vmlist", r#"{"version":1}"#),
+            ("etc/pve/storage.cfg", ""),
+            ("etc/resolv.conf", "nameserver 192.0.2.1\n"),
+        ] {
+            std::fs::write(root.path().join(path), content).unwrap();
+        }
+        let agent = Agent::open(root.path()).unwrap();
+        let (mut changes, verdicts) = (Changes::default(), Verdicts::new(&agent));
+        changes.collect(&agent.host, &verdicts).unwrap();
+        let mut is_due_after = |scanned: &[u8]| {
+            changes.note_scanned(&Dns::from_resolv_conf(scanned));
+            changes.collect(&agent.host, &verdicts).unwrap().everything
+        };
+        assert!(!is_due_after(b"nameserver 192.0.2.1\n"));
+        assert!(is_due_after(b"nameserver 192.0.2.99\n"));
+    }
+}
