@@ -256,6 +256,11 @@ pub(crate) fn is_iso(head: &[u8]) -> bool {
     )
 }
 
+/// The name without its last ending, if that is a compressor's or a zip's.
+pub fn without_packing(name: &str) -> Option<&str> {
+    Some(without(name, &PACKING_EXTENSIONS)).filter(|it| *it != name)
+}
+
 fn unpacked_name(name: &str) -> &str {
     without(without(name, &PACKING_EXTENSIONS), &TAR_EXTENSIONS)
 }

@@ -23,7 +23,9 @@ mod vet;
 pub use checksum::{Algorithm, Checksum, ChecksumError, Digests, Hasher};
 pub use error::Error;
 pub use form::Form;
-pub use format::{Format, Packing, base_name, is_named_like_a_disk, is_named_like_an_iso, stem};
+pub use format::{
+    Format, Packing, base_name, is_named_like_a_disk, is_named_like_an_iso, stem, without_packing,
+};
 pub use ova::vet_ova;
 pub use preview::{Preview, preview_file, preview_stream};
 pub use receive::{Limits, Unpacked, require_tar, unpack};

@@ -71,20 +71,15 @@ impl Host {
     /// The bytes in [`FOLDER`] that a VM gives back when it gets another config.
     pub fn replaceable_ignition(&self, vm: &Guest) -> Result<usize> {
         let text = String::from_utf8_lossy(vm.config.bytes());
-        let is_own = |path: &&str| {
-            let name = path
-                .strip_prefix(FOLDER)
-                .and_then(|it| it.strip_prefix('/'));
-            name.and_then(ignition::stored_for) == Some(vm.vmid)
-        };
+        let is_own = |name: &&str| ignition::stored_for(name) == Some(vm.vmid);
         let args = vm.config.main().get("args").unwrap_or_default();
         // A snapshot keeps its config, and so does a VM that runs, until it restarts.
-        match words(args)
+        match ignition::stored_names_in(args)
             .find(is_own)
             .filter(|it| text.matches(it).count() == 1)
         {
-            Some(path) if !self.is_running(GuestKind::Vm, vm.vmid)? => {
-                Ok(self.file_size(Path::new(path)) as usize)
+            Some(name) if !self.is_running(GuestKind::Vm, vm.vmid)? => {
+                Ok(self.file_size(&Path::new(FOLDER).join(name)) as usize)
             }
             _ => Ok(0),
         }
@@ -140,10 +135,6 @@ impl Host {
             .map(|name| (name.clone(), Path::new(FOLDER).join(name)))
             .collect())
     }
-}
-
-fn words(config: &str) -> impl Iterator<Item = &str> {
-    config.split(|c: char| c.is_whitespace() || ",='\"".contains(c))
 }
 
 fn is_old(file: &std::fs::Metadata) -> bool {

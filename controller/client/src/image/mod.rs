@@ -8,6 +8,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+pub use pvehatch_image::without_packing;
 use pvehatch_image::{Algorithm, Checksum, Form};
 use pvehatch_proto::v1::image_service_client::ImageServiceClient;
 use pvehatch_proto::v1::{Image, ImageContent, ListImagesRequest, Manifest, Report, ReportKind};

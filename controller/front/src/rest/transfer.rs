@@ -52,9 +52,7 @@ pub async fn query_url(front: &Shared, node: &str, call: &Call) -> Result<Reply>
 
 /// A packed tar may be a container's template, which is stored as it is.
 fn gets_unpacked(name: &str) -> bool {
-    name.rsplit_once('.').is_some_and(|(stem, ending)| {
-        ["7z", "bz2", "gz", "xz", "zip", "zst"].contains(&ending) && !stem.ends_with(".tar")
-    })
+    pvehatch_client::image::without_packing(name).is_some_and(|stem| !stem.ends_with(".tar"))
 }
 
 /// What a download and an upload have in common.
@@ -208,4 +206,13 @@ async fn pump(mut file: Field<'static>, sender: mpsc::Sender<io::Result<Bytes>>)
 /// The same, for a body that is not wanted at all.
 pub fn discard(mut body: Incoming) {
     tokio::spawn(async move { while let Some(Ok(_)) = body.frame().await {} });
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_packed_file_gets_unpacked_unless_it_is_a_tar() {
+        let names = ["a.raw.zstd", "a.img.XZ", "a.tar.zst", "a.qcow2"];
+        assert_eq!(names.map(super::gets_unpacked), [true, true, false, false]);
+    }
 }

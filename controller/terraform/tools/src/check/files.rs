@@ -78,8 +78,7 @@ pub(super) fn download(resource: &Resource) -> Option<Finding> {
 }
 
 fn is_compressed(name: &str) -> bool {
-    let endings = [".xz", ".gz", ".zst", ".bz2", ".lzo", ".zip"];
-    endings.iter().any(|ending| name.ends_with(ending))
+    pvehatch_client::image::without_packing(name).is_some()
 }
 
 fn compressed(resource: &Resource) -> Finding {
