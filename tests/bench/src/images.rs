@@ -6,7 +6,7 @@
 //!
 //! Each time is the median of three rounds, with the source in the page cache. pvehatch's includes
 //! hashing, vetting and an `fsync`, none of which scp does. The memory figures are the peak resident
-//! size of a fresh agent that takes the xz image and then the raw one.
+//! size of a fresh agent and its workers, as it takes the xz image and then the raw one.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -20,7 +20,7 @@ use pvehatch_sandbox::Sandbox;
 
 use crate::Options;
 use crate::figure::{Figure, Target, Value};
-use crate::measure::{medians, memory, time};
+use crate::measure::{medians, peak_memory_during, time};
 use crate::sshd::{HOST, Sshd};
 
 const MIB: usize = 1 << 20;
@@ -70,12 +70,12 @@ pub fn run(options: &Options) -> Result<Vec<Figure>> {
             .beside("scp with aes128-gcm", ssh_raw)
             .target(Target::TimesAsFast(1.5)),
         Figure::new(
-            format!("Agent's peak memory, images of {size}"),
+            format!("Peak memory of the agent and its workers, images of {size}"),
             peak_memory(&part, PARTS)?,
         )
         .target(Target::Under(MOST_MEMORY)),
         Figure::new(
-            "Agent's peak memory, images ten times as large",
+            "Peak memory of the agent and its workers, images ten times as large",
             peak_memory(&part, 10 * PARTS)?,
         )
         .target(Target::Under(MOST_MEMORY)),
@@ -103,10 +103,13 @@ fn put(sandbox: &Sandbox, file: &Path) -> Result<Duration> {
 fn peak_memory(part: &Part, count: usize) -> Result<Value> {
     let sandbox = Sandbox::start(1)?;
     let (raw, xz) = part.repeated(count)?;
-    put(&sandbox, &xz)?;
-    put(&sandbox, &raw)?;
     let pid = sandbox.agent().pid().context("the agent has ended")?;
-    Ok(Value::Bytes(memory(pid, "VmHWM")?))
+    let both = || {
+        put(&sandbox, &xz)
+            .and_then(|_| put(&sandbox, &raw))
+            .map(drop)
+    };
+    peak_memory_during(pid, both).map(Value::Bytes)
 }
 
 /// A stretch of a disk, plain and packed.

@@ -50,6 +50,35 @@ pub fn memory(pid: u32, field: &str) -> Result<u64> {
     kibibytes(&format!("/proc/{pid}/status"), field)
 }
 
+/// The most that the peaks of a process and of its living descendants add up to while `work` runs.
+pub fn peak_memory_during(pid: u32, work: impl FnOnce() -> Result<()> + Send) -> Result<u64> {
+    std::thread::scope(|scope| {
+        let (work, mut peak) = (scope.spawn(work), 0);
+        while !work.is_finished() {
+            peak = peak.max(peaks_from(pid));
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let outcome = work.join().ok().context("the work has panicked")?;
+        outcome.map(|()| peak.max(peaks_from(pid)))
+    })
+}
+
+/// A process that has ended counts as nothing.
+fn peaks_from(pid: u32) -> u64 {
+    let threads = fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten();
+    let lists = threads
+        .flatten()
+        .flat_map(|it| fs::read_to_string(it.path().join("children")));
+    let children = String::from_iter(lists);
+    // Until its exec, a child shows its parent's memory as its own.
+    let line = |pid| fs::read(format!("/proc/{pid}/cmdline")).ok();
+    let children = children.split_whitespace().flat_map(str::parse::<u32>);
+    let started = children.filter(|child| line(*child) != line(pid));
+    memory(pid, "VmHWM").unwrap_or(0) + started.map(peaks_from).sum::<u64>()
+}
+
 fn kibibytes(path: &str, field: &str) -> Result<u64> {
     let amount: u64 = labelled(path, field)?.trim_end_matches(" kB").parse()?;
     Ok(amount * 1024)

@@ -54,6 +54,10 @@ pub fn run(options: &Options) -> Result<Vec<Figure>> {
         )
         .target(Target::Under(Value::Count(4))),
     );
+    figures.push(terraform::memory_of_check(
+        &fleet,
+        options.pick(20_000, 1000),
+    )?);
     Ok(figures)
 }
 

@@ -1,11 +1,16 @@
 //! Terraform configurations with many resources.
 
-use anyhow::Context;
+use std::ops::Range;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
 use pvehatch_sandbox::{CLIENT, find_binary, find_on_path};
 use serde_json::{Value, json};
 
 use super::manifests::write_images;
 use super::{Costs, Fleet, exits};
+use crate::figure::{self, Figure};
+use crate::measure::peak_memory_during;
 
 const PROVIDER: &str = "pvehatch.internal/pvehatch/pvehatch";
 const VM: &str = "proxmox_virtual_environment_vm";
@@ -58,7 +63,7 @@ pub(super) fn tools(fleet: &Fleet) -> Costs {
         format!("# __generated__ by Terraform\nresource \"{VM}\" \"r{id}\" {{\n  {settings}\n}}\n")
     });
     fleet.write("generated.tf", generated)?;
-    fleet.write("plan.json", plan(fleet).to_string())?;
+    fleet.write("plan.json", plan(fleet.vmids()).to_string())?;
     let check = || fleet.usual_cost("pvehatch terraform check plan.json", 2);
     let tidy = fleet.usual_cost("pvehatch terraform tidy --dry-run generated.tf", 0)?;
     let with_token = check()?;
@@ -73,10 +78,25 @@ pub(super) fn tools(fleet: &Fleet) -> Costs {
     ])
 }
 
+pub(super) fn memory_of_check(fleet: &Fleet, vms: u32) -> Result<Figure> {
+    let plan = plan(1000..1000 + vms).to_string();
+    fleet.write("plan.json", &plan)?;
+    let mut check = fleet.command("pvehatch terraform check --offline plan.json");
+    let mut check = check.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    let peak = peak_memory_during(check.id(), || {
+        let status = check.wait()?;
+        ensure!(status.code() == Some(2), "the check ended with {status}");
+        Ok(())
+    })?;
+    let name = format!("Peak memory of `terraform check` of {vms} VMs");
+    let figure = Figure::new(name, figure::Value::Bytes(peak));
+    Ok(figure.beside("the plan", figure::Value::Bytes(plan.len() as u64)))
+}
+
 /// Each VM is destroyed, and one with no id yet is made, with a snippet and a resource of pvehatch's.
-fn plan(fleet: &Fleet) -> Value {
+fn plan(vmids: Range<u32>) -> Value {
     let (mut changes, mut written) = (Vec::new(), Vec::new());
-    for id in fleet.vmids() {
+    for id in vmids {
         let mut add = |kind: &str, name: &str, change: Value, expressions: Value| {
             let address = format!("{kind}.{name}{id}");
             changes.push(
