@@ -9,7 +9,7 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | Set the scene | `Sandbox::builder()` with `nodes`, `stock`, `grant` and `prepare`; `write`, `add_container`, `add_vm`, `add_volume`, `add_device`, `add_bridge`, `add_mount`, `add_shared_storage`, `add_replication_job`, `set_running` |
+//! | Set the scene | `Sandbox::builder()` with `nodes`, `stock`, `capped`, `grant` and `prepare`; `write`, `add_container`, `add_vm`, `add_volume`, `add_device`, `add_bridge`, `add_mount`, `add_shared_storage`, `add_replication_job`, `set_running` |
 //! | Act as the client | `cli`, `spawn_cli`, `plan`, `apply`, `command` |
 //! | Act as the node's owner | `agent_cli`, `grant`, `enrol`, `tool` |
 //! | Look | `config`, `read`, `tool_calls`, `agent_log`, `wait_until` |

@@ -14,7 +14,11 @@ use crate::{Background, CLIENT, DEFAULT_GRANT, Node, Run, must, run, run_with_st
 
 pub struct Sandbox {
     nodes: Vec<Node>,
+    is_capped: bool,
 }
+
+/// `prlimit`'s option for 1 GiB of address space.
+const CAP: &str = "--as=1073741824";
 
 type Preparation<'a> = Box<dyn FnOnce(&Node) + 'a>;
 
@@ -25,6 +29,7 @@ pub struct Builder<'a> {
     grant: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     preparations: Vec<Preparation<'a>>,
+    is_capped: bool,
 }
 
 impl<'a> Builder<'a> {
@@ -59,6 +64,12 @@ impl<'a> Builder<'a> {
         self
     }
 
+    /// Gives 1 GiB of memory to each agent that [`start`](Self::start) starts, and to each command.
+    pub fn capped(mut self) -> Self {
+        self.is_capped = true;
+        self
+    }
+
     /// Sets a variable for the agents.
     pub fn env(mut self, key: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
         self.env.push((key.as_ref().into(), value.as_ref().into()));
@@ -76,6 +87,10 @@ impl<'a> Builder<'a> {
         let grant = std::mem::take(&mut self.grant);
         let sandbox = self.lay_out();
         must(sandbox.inner().start_agents());
+        for node in sandbox.nodes.iter().filter(|_| sandbox.is_capped) {
+            let agent = format!("--pid={}", node.agent_pid());
+            run(Command::new("prlimit").args([CAP, &agent])).ok();
+        }
         sandbox.enrol(CLIENT, grant);
         sandbox
     }
@@ -94,6 +109,7 @@ impl<'a> Builder<'a> {
         };
         let sandbox = Sandbox {
             nodes: (0..inner.agents().len()).map(node).collect(),
+            is_capped: self.is_capped,
         };
         must(fs::create_dir(sandbox.work_dir()));
         for agent in inner.agents() {
@@ -123,6 +139,7 @@ impl Sandbox {
             grant: DEFAULT_GRANT.iter().map(OsString::from).collect(),
             env: Vec::new(),
             preparations: Vec::new(),
+            is_capped: false,
         }
     }
 
@@ -148,7 +165,15 @@ impl Sandbox {
 
     /// Any program, with the environment that `pvehatch-sandbox run` gives.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = self.inner().command(program);
+        let mut command = match self.is_capped {
+            true => {
+                let mut capped = self.inner().command("prlimit");
+                // Each arena of each thread would count, though unused.
+                capped.env("MALLOC_ARENA_MAX", "1").arg(CAP).arg(program);
+                capped
+            }
+            false => self.inner().command(program),
+        };
         command.current_dir(self.work_dir());
         command
     }

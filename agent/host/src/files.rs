@@ -98,7 +98,7 @@ fn in_one_piece(mut read: impl FnMut(&mut [u8]) -> io::Result<usize>) -> io::Res
         let length = read(&mut bytes)?;
         bytes.truncate(length);
         if length as u64 > MAX_READ_BYTES {
-            return Err(ErrorKind::FileTooLarge.into());
+            return Err(too_large());
         } else if length == room {
             room *= 4;
         } else if room == ONE_REQUEST_BYTES || bytes == last {
@@ -109,13 +109,17 @@ fn in_one_piece(mut read: impl FnMut(&mut [u8]) -> io::Result<usize>) -> io::Res
     Err(ErrorKind::ResourceBusy.into())
 }
 
+fn too_large() -> io::Error {
+    io::Error::new(ErrorKind::FileTooLarge, "it is larger than 64 MiB")
+}
+
 fn read_capped(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(2048);
     File::open(path)?
         .take(MAX_READ_BYTES + 1)
         .read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_READ_BYTES {
-        return Err(ErrorKind::FileTooLarge.into());
+        return Err(too_large());
     }
     Ok(bytes)
 }

@@ -28,7 +28,10 @@ pub fn vet_ova(mut file: impl Read + Seek) -> Result<(), Error> {
             [0x80, 0, 0, 0, ..] => true,
             digits => digits.iter().all(|it| b"01234567 \0".contains(it)),
         };
-        if !is_plain_size || count >= MOST_FILES {
+        if count >= MOST_FILES {
+            return Err(crate::archive::too_many_files());
+        }
+        if !is_plain_size {
             return Err(damaged());
         }
         let name = String::from_utf8_lossy(&header.path_bytes()).into_owned();

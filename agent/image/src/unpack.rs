@@ -100,10 +100,19 @@ pub(crate) fn read_head(reader: impl Read) -> io::Result<Vec<u8>> {
 }
 
 pub(crate) fn failure(packing: Packing, error: &io::Error) -> Error {
-    match error.kind() {
-        io::ErrorKind::UnexpectedEof => Error::Truncated(format!("its {packing} data ends early")),
-        _ => Error::Unpack(packing, error.to_string()),
+    if error.kind() == io::ErrorKind::UnexpectedEof {
+        return Error::Truncated(format!("its {packing} data ends early"));
     }
+    // The zstd crate passes on only the library's words.
+    let cause = error.to_string();
+    let cause = match cause.as_str() {
+        "memory limit reached" => "it needs more than 160 MiB of memory",
+        "Frame requires too much memory for decoding" => {
+            "its window needs more than 128 MiB of memory"
+        }
+        other => other,
+    };
+    Error::Unpack(packing, cause.to_owned())
 }
 
 pub(crate) enum Decoder<R: BufRead> {

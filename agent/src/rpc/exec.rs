@@ -205,7 +205,13 @@ impl Session<'_> {
 async fn relay_input(mut requests: Streaming<ExecRequest>, input: &mut CommandInput) -> Result<()> {
     let mut written = input.begin().await;
     while written.is_ok() {
-        let request = requests.message().await.ok().flatten();
+        let request = match requests.message().await {
+            Err(status) if status.code() == tonic::Code::OutOfRange => {
+                let why = "a piece of its input is larger than 1 MiB";
+                return Err(killed(Reason::LimitExceeded, why));
+            }
+            received => received.ok().flatten(),
+        };
         written = match request.and_then(|it| it.part) {
             Some(Part::Input(bytes)) => input.write(&bytes).await,
             Some(Part::EndOfInput(true)) => {

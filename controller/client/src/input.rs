@@ -35,6 +35,41 @@ pub fn read_input(path: &Path, limit: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// A file that a manifest takes a value from, and that has a limit of its own.
+#[derive(Debug, Clone, Copy)]
+pub struct Content {
+    name: &'static str,
+    limit: usize,
+    /// More for text, which shrinks as it is decoded. The node then judges what is left.
+    most_read: usize,
+}
+
+impl Content {
+    pub const SNIPPET: Self = Self::new("a snippet", 1 << 20, 1 << 20);
+    pub const IGNITION: Self = Self::new("an Ignition config", 1 << 20, 4 << 20);
+    pub(crate) const SSH_KEYS: Self = Self::new("a VM's SSH keys", 64 << 10, 4 << 20);
+
+    const fn new(name: &'static str, limit: usize, most_read: usize) -> Self {
+        Self {
+            name,
+            limit,
+            most_read,
+        }
+    }
+
+    /// As [`read_input`].
+    pub fn read(self, path: &Path) -> Result<Vec<u8>> {
+        read_input(path, self.most_read).map_err(|error| match error.reason() {
+            ErrorReason::LimitExceeded => {
+                let refusal = too_large(&input_name(path), self.limit);
+                let message = format!("{} for {}", refusal.message(), self.name);
+                Error::new(refusal.reason(), message)
+            }
+            _ => error,
+        })
+    }
+}
+
 pub(crate) fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
@@ -48,7 +83,11 @@ pub(crate) fn input_name(path: &Path) -> String {
 }
 
 pub(crate) fn too_large(name: &str, limit: usize) -> Error {
-    let limit = crate::manifest::schema::format_size(limit as u64);
+    let limit = match limit {
+        _ if limit.is_multiple_of(1 << 20) => format!("{} MiB", limit >> 20),
+        _ if limit.is_multiple_of(1 << 10) => format!("{} KiB", limit >> 10),
+        _ => format!("{limit} bytes"),
+    };
     Error::new(
         ErrorReason::LimitExceeded,
         format!("{name} is larger than the limit of {limit}"),

@@ -34,7 +34,7 @@ pub use cluster::{Answers, Merged, Nodes, WatchUpdate};
 pub use enrolment::{IssueOptions, Issued, JoinOptions, join};
 pub use error::{Error, Location, Result, root_cause};
 pub use identity::{Contexts, Identity, IdentitySource, KnownNode, PemFiles};
-pub use input::read_input;
+pub use input::{Content, read_input};
 pub use options::{Observer, Options};
 pub use pvehatch_proto as proto;
 pub use transport::tls::pinned_tls;

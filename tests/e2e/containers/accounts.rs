@@ -13,7 +13,7 @@ const ADD: &str = "device add 100 /dev/dri/renderD128 --group render";
 const ADDED: &str = "dev255: /dev/dri/renderD128,gid=104";
 
 fn stock() -> Sandbox {
-    Sandbox::builder().stock().start()
+    Sandbox::builder().stock().capped().start()
 }
 
 /// The verbs of `pct` since this was last asked.

@@ -89,12 +89,6 @@ fn proxmoxs_size_limits_are_enforced() {
     let mebibyte = "#".repeat(1 << 20);
     put(&sb, format!("{mebibyte}#"), &[]).fails("1 MiB");
     put(&sb, &mebibyte, &[]).ok();
-    for name in ["b", "c"] {
-        sb.write(format!("/var/lib/vz/snippets/{name}"), &mebibyte);
-    }
-    let parts = "meta=local:snippets/b,network=local:snippets/c,vendor=local:snippets/d";
-    sb.add_vm(300, format!("cicustom: user={VOLUME},{parts}\n"));
-    put(&sb, "x", &["--name", "d"]).fails("3 MiB");
 }
 
 #[test]

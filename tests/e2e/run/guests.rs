@@ -154,7 +154,7 @@ fn a_stale_digest_stops_a_change_that_only_the_agent_makes() {
 
 #[test]
 fn a_key_behind_a_semicolon_in_the_query_or_in_json_is_judged_too() {
-    let sb = sandbox();
+    let sb = crate::capped();
     let front = sb.open_run();
     for (query, content_type, body) in [
         ("", "", "cores=2;dev0=/dev/kvm"),
@@ -269,4 +269,21 @@ fn a_server_with_another_certificate_never_gets_the_token() {
     ]));
     refused(front.api().call("GET", "/version", ""), 503, "certificate");
     assert!(other.proxy().requests().is_empty());
+}
+
+#[test]
+fn a_change_past_a_limit_is_refused() {
+    let sb = crate::capped();
+    let front = sb.open_run();
+    let keys = Vec::from_iter((0..2049).map(|it| format!("k{it}=1")));
+    for (body, limit) in [
+        (keys.join("&"), "2048 keys"),
+        (format!("affinity={}", "1".repeat(4097)), "4096 bytes"),
+        (format!("args={}", "a".repeat(102_401)), "102400 bytes"),
+    ] {
+        let answer = front
+            .api()
+            .call("PUT", "/nodes/pve1/qemu/200/config", &body);
+        refused(answer, 403, limit);
+    }
 }

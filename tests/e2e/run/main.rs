@@ -21,6 +21,11 @@ fn sandbox() -> Sandbox {
     Sandbox::builder().grant(["--api"]).start()
 }
 
+/// For input past a limit.
+fn capped() -> Sandbox {
+    Sandbox::builder().capped().grant(["--api"]).start()
+}
+
 /// The form that creates a container.
 fn container(vmid: u32, more: &str) -> String {
     format!("vmid={vmid}&ostemplate={TEMPLATE}&rootfs=local:1&unprivileged=1&{more}")

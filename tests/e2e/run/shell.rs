@@ -40,7 +40,7 @@ fn an_unknown_command_is_refused_unquoted_with_the_versions_that_work() {
 
 #[test]
 fn only_a_granted_snippet_of_at_most_a_mebibyte_is_written() {
-    let sb = sandbox();
+    let sb = crate::capped();
     sb.grant(["--remove-snippet", "*", "--add-snippet", "tf-*"]);
     let front = sb.open_run();
     let ssh = Ssh::to(&front, "pve1");
@@ -80,7 +80,7 @@ fn only_a_granted_snippet_of_at_most_a_mebibyte_is_written() {
 
 #[test]
 fn sftp_reads_nothing_and_hangs_up_on_an_endless_packet() {
-    let sb = sandbox();
+    let sb = crate::capped();
     sb.write(format!("{SNIPPETS}/owners.yaml"), "secret");
     let front = sb.open_run();
     let ssh = Ssh::to(&front, "pve1");
@@ -121,4 +121,15 @@ fn another_identity_has_another_host_name() {
         address_of(&one.open_run(), "pve1"),
         address_of(&other.open_run(), "pve1")
     );
+}
+
+#[test]
+fn a_ninth_open_file_is_refused() {
+    let sb = crate::capped();
+    let front = sb.open_run();
+    let ssh = Ssh::to(&front, "pve1");
+    let mut sftp = ssh.sftp();
+    let mut create = |number: u32| open(&mut sftp, &format!("{SNIPPETS}/{number}"), 0x1a);
+    assert!((0..8).all(|number| create(number).is_ok()));
+    assert!(create(8).unwrap_err().contains("at most 8 files"));
 }

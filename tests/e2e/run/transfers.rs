@@ -35,7 +35,7 @@ fn upload(
 
 #[test]
 fn an_upload_is_stored_whole_under_proxmoxs_name_or_not_at_all() {
-    let sb = sandbox();
+    let sb = crate::capped();
     sb.add_shared_storage("nas", "iso");
     let (front, image) = (sb.open_run(), traffic::image("a.img").unwrap());
     let (stored, iso) = ("/var/lib/vz/template/iso/my_disk.img", ("content", "iso"));
@@ -60,6 +60,12 @@ fn an_upload_is_stored_whole_under_proxmoxs_name_or_not_at_all() {
         upload(&front, "nas", &[iso], &vec![1; 32 << 20], END),
         403,
         "--add-storage nas",
+    );
+    let long = "a".repeat(3 << 20);
+    refused(
+        upload(&front, "local", &[iso, ("a", &long)], &image, END),
+        403,
+        "2 MiB",
     );
     assert!(!sb.exists(stored));
 

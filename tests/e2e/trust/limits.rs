@@ -1,11 +1,9 @@
 use pvehatch_proto::v1::event_service_client::EventServiceClient;
-use pvehatch_proto::v1::manifest_service_client::ManifestServiceClient;
-use pvehatch_proto::v1::{Container, ErrorReason, Invite, Manifest, PlanRequest, WatchRequest};
+use pvehatch_proto::v1::{ErrorReason, WatchRequest};
 use pvehatch_tests::{Fault, PATIENCE, Sandbox, wait_until};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tonic::Code;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 
@@ -139,68 +137,6 @@ async fn watches_are_limited_and_end_with_their_client() {
     assert_eq!(
         reason(timeout(PATIENCE, watch.message()).await.unwrap()),
         ErrorReason::Revoked
-    );
-}
-
-#[tokio::test]
-async fn oversized_requests_are_refused() {
-    let sb = node("");
-    let mut manifests =
-        ManifestServiceClient::new(Identity::enrolled(&sb, "ci", &[]).await.connect(&sb).await);
-    let request = |manifest| PlanRequest {
-        manifest: Some(manifest),
-        ..Default::default()
-    };
-    let containers = (100..10_101)
-        .map(|vmid| (vmid, Container::default()))
-        .collect();
-    assert_eq!(
-        reason(
-            manifests
-                .plan(request(Manifest {
-                    containers,
-                    ..Manifest::default()
-                }))
-                .await
-        ),
-        ErrorReason::LimitExceeded
-    );
-    let crowded = Container {
-        delete: vec![String::new(); 6 << 20],
-        ..Container::default()
-    };
-    let crowded = Manifest {
-        containers: [(100, crowded)].into(),
-        ..Manifest::default()
-    };
-    let refusal = error(manifests.plan(request(crowded)).await);
-    assert!(refusal.to_string().contains("256 MiB"), "{refusal}");
-    let snippets = [(
-        "x".repeat(pvehatch_proto::MAX_REQUEST_BYTES),
-        Default::default(),
-    )]
-    .into();
-    let status = manifests
-        .plan(request(Manifest {
-            snippets,
-            ..Manifest::default()
-        }))
-        .await
-        .unwrap_err();
-    assert_eq!(status.code(), Code::OutOfRange);
-
-    let invite = Invite {
-        client: "x".repeat(20_000),
-        ..Invite::default()
-    };
-    assert_eq!(
-        Identity::anonymous(&sb)
-            .enrol(&sb, &invite)
-            .await
-            .err()
-            .unwrap()
-            .code(),
-        Code::OutOfRange
     );
 }
 

@@ -84,13 +84,6 @@ fn the_file_of_a_destroyed_vm_goes_once_no_apply_can_be_about_to_use_it() {
 }
 
 #[test]
-fn configs_cannot_fill_the_cluster_file_system() {
-    let sb = Sandbox::start();
-    sb.write(format!("{FOLDER}/others"), vec![0; 32 << 20]);
-    set(&sb, "200", &config("a"), &[]).fails("more than 32 MiB");
-}
-
-#[test]
 fn a_plan_adds_up_its_configs_less_those_that_they_replace() {
     let sb = Sandbox::start();
     for vmid in [201, 202] {

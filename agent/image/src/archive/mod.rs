@@ -14,6 +14,12 @@ use crate::{Error, Packing, base_name};
 /// An archive of more holds a file system's tree, and not its image.
 pub(crate) const MOST_FILES: usize = 10_000;
 const MOST_NAMES_SHOWN: usize = 5;
+const AS_TEMPLATE: &str =
+    "a container's template is stored with --content vztmpl (`content: vztmpl`)";
+
+pub(crate) fn too_many_files() -> Error {
+    Error::unsupported("an archive of more than 10,000 files", AS_TEMPLATE)
+}
 
 /// How likely a file is the image, by its name. An appliance may have an ISO beside its disk.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,7 +75,7 @@ impl Choice {
             Rank::Other => {
                 return Err(Error::unsupported(
                     format!("a {packing} archive in which no file is named like a disk image"),
-                    "a container's template is stored with --content vztmpl (`content: vztmpl`)",
+                    AS_TEMPLATE,
                 ));
             }
             Rank::Iso => "ISO",
@@ -90,7 +96,7 @@ impl<R: Read> Read for Rationed<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.file.read(buffer)?;
         let left = self.allowance.get().checked_sub(read as u64);
-        let too_much = || io::Error::other("the headers of one of its files are too large");
+        let too_much = || io::Error::other("the headers of one of its files take more than 2 MiB");
         self.allowance.set(left.ok_or_else(too_much)?);
         Ok(read)
     }

@@ -18,11 +18,10 @@ pub(crate) fn with_image(
     max_size: u64,
     read: &mut dyn FnMut(&mut dyn Read) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let damaged = |error: sevenz_rust2::Error| Error::Unpack(Packing::SevenZip, error.to_string());
     let password = Password::empty();
     file.rewind()?;
-    let archive =
-        Archive::read_with_memory_limit(&mut file, &password, LIST_KIB).map_err(damaged)?;
+    let archive = Archive::read_with_memory_limit(&mut file, &password, LIST_KIB)
+        .map_err(failure("its directory needs more than 1.5 MiB of memory"))?;
     let (mut choice, mut chosen) = (Choice::default(), 0);
     for (index, entry) in archive.files.iter().enumerate() {
         if entry.has_stream && choice.offer(&entry.name) {
@@ -59,6 +58,16 @@ pub(crate) fn with_image(
             }
             Ok(result.is_none())
         })
-        .map_err(damaged)?;
+        .map_err(failure("it needs more than 160 MiB of memory"))?;
     result.ok_or_else(missing)?
+}
+
+fn failure(over_limit: &str) -> impl Fn(sevenz_rust2::Error) -> Error {
+    move |error| {
+        let cause = match error {
+            sevenz_rust2::Error::MaxMemLimited { .. } => over_limit.to_owned(),
+            other => other.to_string(),
+        };
+        Error::Unpack(Packing::SevenZip, cause)
+    }
 }

@@ -42,7 +42,7 @@ pub(crate) fn with_image(
     let mut left = extent.max_size();
     for entry in archive.entries()?.take(MOST_FILES + 1).enumerate() {
         let mut entry = match entry {
-            (MOST_FILES, _) => return Choice::default().require_one(Packing::Tar),
+            (MOST_FILES, _) => return Err(super::too_many_files()),
             (_, entry) => entry.map_err(failed)?,
         };
         let kind = entry.header().entry_type();

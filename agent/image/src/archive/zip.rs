@@ -20,7 +20,10 @@ pub(crate) fn with_image(
 ) -> Result<(), Error> {
     let allowance = &Cell::new(2 * DIRECTORY);
     let mut archive = ZipArchive::new(Rationed { file, allowance }).map_err(|_| {
-        Error::Truncated("the directory at the end of the zip is missing or unreadable".into())
+        Error::Truncated(
+            "the directory at the end of the zip is missing, unreadable or larger than 1 MiB"
+                .into(),
+        )
     })?;
     allowance.set(u64::MAX);
     let (mut choice, mut chosen) = (Choice::default(), 0);

@@ -97,7 +97,7 @@ impl Image<'_> {
 
     fn read(&mut self, offset: u64, size: u64, what: &str) -> Result<Fields, Error> {
         if size > MAX_TABLE {
-            return Err(self.damaged("one of its tables is too large"));
+            return Err(self.damaged("one of its tables is larger than 32 MiB"));
         }
         self.holds(offset, size, what)?;
         let mut bytes = vec![0; size as usize];

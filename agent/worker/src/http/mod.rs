@@ -203,11 +203,18 @@ impl Body {
 
     pub fn checksum(self, file_name: &str) -> Result<Checksum> {
         let (link, mut bytes) = (self.link, Vec::new());
-        let read = self.reader.take(MAX_CHECKSUM_FILE).read_to_end(&mut bytes);
+        let read = self
+            .reader
+            .take(MAX_CHECKSUM_FILE + 1)
+            .read_to_end(&mut bytes);
         read.map_err(|cause| broken(&link, cause))?;
         let unusable = |cause: &dyn Display| {
             Error::invalid(format!("cannot use checksum file {link}: {cause}"))
         };
+        if bytes.len() as u64 > MAX_CHECKSUM_FILE {
+            let message = format!("checksum file {link} is larger than the limit of 4 MiB");
+            return Err(Error::new(Reason::LimitExceeded, message));
+        }
         let text = pvehatch_proto::text::decode(&bytes).map_err(|cause| unusable(&cause))?;
         Checksum::find(&text, &link.file_name(), file_name).map_err(|cause| unusable(&cause))
     }

@@ -155,7 +155,7 @@ impl Document {
         self.attach(index)?;
         self.open.extend(is_flow.map(|is_flow| (index, is_flow)));
         match self.open.len() > DEEPEST {
-            true => Err("it is nested too deeply"),
+            true => Err("it is nested more than 300 deep"),
             false => Ok(()),
         }
     }

@@ -3,15 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::Context as _;
+use pvehatch_client::Content;
 use pvehatch_client::manifest::schema::parse_vmid;
-use pvehatch_client::read_input;
 use pvehatch_proto::text;
 use pvehatch_proto::v1::{IgnitionDelivery, IgnitionOs, Manifest, Vm, VmIgnition};
 
 use crate::{ChangeArgs, Context, Exit};
-
-/// Above the node's limit, whose message says what to do, even for UTF-16.
-const MOST_BYTES: usize = 8 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -66,7 +63,7 @@ pub async fn run(args: Args, ctx: &Context) -> anyhow::Result<Exit> {
             cloud_init,
             change,
         } => {
-            let content = String::from_utf8(read_input(&file, MOST_BYTES)?);
+            let content = String::from_utf8(Content::IGNITION.read(&file)?);
             let content = match content {
                 Ok(text) if !text.contains('\0') => Ok(text),
                 Ok(text) => text::decode(text.as_bytes()),

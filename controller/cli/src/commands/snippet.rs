@@ -6,8 +6,7 @@ use anyhow::{Context as _, Result};
 use indicatif::HumanBytes;
 use pvehatch_client::image::usable_name;
 use pvehatch_client::manifest::schema::parse_octal;
-use pvehatch_client::{Merged, read_input};
-use pvehatch_proto::MAX_REQUEST_BYTES;
+use pvehatch_client::{Content, Merged};
 use pvehatch_proto::v1::{Manifest, RemoveSnippetRequest, Snippet, StoredSnippet};
 use serde_json::json;
 
@@ -92,8 +91,7 @@ async fn put(
         .or_else(|| usable_name(&file.file_name()?.to_string_lossy()));
     let name = name.context("give the snippet a name with --name")?;
     let snippet = Snippet {
-        // The node knows Proxmox's own limit, and explains it.
-        content: Some(read_input(&file, MAX_REQUEST_BYTES / 2)?.into()),
+        content: Some(Content::SNIPPET.read(&file)?.into()),
         storage: to.storage,
         node: to.node,
         mode,

@@ -11,7 +11,7 @@ use super::MAX_BYTES;
 use super::schema::{self, FieldRules, parse_scalar};
 use super::tree::{self, Entry, Node};
 use crate::input::too_large;
-use crate::{Error, Result, read_input};
+use crate::{Content, Error, Result, read_input};
 
 /// The line of each key that was written. A key refers to the key above it by its index.
 #[derive(Debug, Default)]
@@ -207,8 +207,13 @@ impl Reader<'_> {
 
     fn file(&mut self, field: &FieldDescriptor, node: &Node, at: Option<usize>) -> Result<Value> {
         let path = self.resolve(self.scalar(node, at)?);
-        let bytes =
-            read_input(&path, MAX_BYTES).map_err(|error| self.place(error, at, node.line))?;
+        let bytes = match field.full_name() {
+            "pvehatch.v1.Snippet.content" => Content::SNIPPET.read(&path),
+            "pvehatch.v1.VmIgnition.content" => Content::IGNITION.read(&path),
+            "pvehatch.v1.VmCloudInit.ssh_keys" => Content::SSH_KEYS.read(&path),
+            _ => read_input(&path, MAX_BYTES),
+        };
+        let bytes = bytes.map_err(|error| self.place(error, at, node.line))?;
         self.file_bytes += bytes.len();
         if self.file_bytes > MAX_BYTES {
             return Err(self.place(

@@ -231,7 +231,8 @@ impl<'text, I: Iterator<Item = char>> Builder<'text, I> {
         if self.total.values > MAX_VALUES || self.total.text > MAX_TEXT {
             let message = "the manifest is too large once its aliases are written out";
             return Err(Mistake::new(line, message).hint(format!(
-                "it may hold {MAX_VALUES} values; split it into several files"
+                "it may hold {MAX_VALUES} values and {} MiB; split it into several files",
+                MAX_TEXT >> 20
             )));
         }
         Ok(())

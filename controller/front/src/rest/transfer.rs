@@ -143,7 +143,13 @@ pub async fn upload(
     content_type: Option<&str>,
     body: Incoming,
 ) -> Result<Reply> {
-    let malformed = |error| Error::invalid(format!("the upload is malformed: {error}"));
+    let malformed = |error| {
+        let cause = match error {
+            multer::Error::StreamReadFailed(cause) => cause.to_string(),
+            other => other.to_string(),
+        };
+        Error::invalid(format!("the upload is malformed: {cause}"))
+    };
     let size = body
         .size_hint()
         .exact()
@@ -159,7 +165,7 @@ pub async fn upload(
             chunk.len()
         };
         match form_bytes > MAX_FORM_BYTES {
-            true => Err(io::Error::other("too much comes before its file")),
+            true => Err(io::Error::other("more than 2 MiB come before its file")),
             false => Ok(chunk),
         }
     });

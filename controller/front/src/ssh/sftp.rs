@@ -217,8 +217,9 @@ impl Handler for Files {
             .iter_mut()
             .enumerate()
             .find(|(_, slot)| slot.is_none());
-        let (position, slot) = free
-            .ok_or_else(|| StatusCode::Failure.with_message("pvehatch: too many files are open"))?;
+        let (position, slot) = free.ok_or_else(|| {
+            StatusCode::Failure.with_message("pvehatch: at most 8 files can be open")
+        })?;
         *slot = Some(file);
         Ok(Handle {
             id,

@@ -50,10 +50,9 @@ async fn a_client_cannot_fill_user_cfg_with_open_ids() {
     let (sb, client, _lease) = leased("--api --guests 1000-9999").await;
     let entry = |vmid| format!("acl:1:/vms/{vmid}:{USER}:by-pvehatch.Guests:\n");
     sb.append(USERS, &String::from_iter((1000..1500).map(entry)));
-    assert_eq!(
-        reason(client.admit(1500, None).await),
-        ErrorReason::LimitExceeded
-    );
+    let refusal = error(client.admit(1500, None).await);
+    assert_eq!(refusal.reason(), ErrorReason::LimitExceeded);
+    assert!(refusal.message.contains("500 ids"), "{refusal}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

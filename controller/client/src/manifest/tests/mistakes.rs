@@ -177,10 +177,8 @@ fn size_is_limited() {
         ErrorReason::LimitExceeded
     );
     let file = tempfile::NamedTempFile::new().unwrap();
-    file.as_file().set_len(MAX_BYTES as u64 / 2 + 1).unwrap();
-    let text = format!(
-        "snippets:\n  a: {{file: {0:?}}}\n  b: {{file: {0:?}}}",
-        file.path()
-    );
-    refused(&text, 3, "larger than the limit of 16M");
+    file.as_file().set_len(1 << 20).unwrap();
+    let snippets = (0..17).map(|it| format!("  s{it}: {{file: {:?}}}\n", file.path()));
+    let text = format!("snippets:\n{}", String::from_iter(snippets));
+    refused(&text, 18, "larger than the limit of 16 MiB");
 }
