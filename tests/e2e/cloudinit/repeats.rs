@@ -1,13 +1,15 @@
 //! A repeated `cloudinit check` reads no config, and never gives an answer that is out of date.
 
 use std::fs;
+use std::time::{Duration, UNIX_EPOCH};
 
-use pvehatch_tests::{Sandbox, wait_until};
+use pvehatch_tests::{Builder, Sandbox, wait_until};
 use serde_json::json;
 
 use crate::*;
 
 const SEED: &str = "/var/lib/vz/images/201/vm-201-cloudinit.qcow2";
+const PID_FILE: &str = "/var/run/qemu-server/201.pid";
 const RECORD: &str = "/etc/pve/priv/pvehatch/boots/201.json";
 
 fn check(sandbox: &Sandbox) -> Value {
@@ -34,18 +36,18 @@ fn assert_follows(sandbox: &Sandbox, edit: impl FnOnce()) {
     assert_eq!(after, check(sandbox));
 }
 
-fn with_second_vm(nodes: usize) -> Sandbox {
+fn with_second_vm(nodes: Builder) -> Sandbox {
     let prepare = |node: &Node| {
         node.write(USER_SNIPPET, "#cloud-config\n");
         add_booted_vm(node, 201, USES_SNIPPET);
         node.add_vm(202, "name: plain\n");
     };
-    Sandbox::builder().nodes(nodes).prepare(prepare).start()
+    nodes.prepare(prepare).start()
 }
 
 #[test]
 fn a_repeat_follows_the_vms_own_files_and_state() {
-    let sb = &with_second_vm(1);
+    let sb = &with_second_vm(Sandbox::builder());
     assert_follows(sb, || sb.set_config(200, sb.config(200) + "ciuser: x\n"));
     assert_follows(sb, || sb.set_config(202, config_like_web(sb, 202, "")));
     assert_follows(sb, || sb.write(USER_SNIPPET, "#cloud-config\n#\n"));
@@ -65,18 +67,29 @@ fn a_repeat_follows_the_vms_own_files_and_state() {
     assert_follows(sb, || fs::write(sb.path(RECORD), record("other")).unwrap());
     sb.write(RECORD, &own);
     assert_follows(sb, || sb.remove(RECORD));
+
+    // QEMU is launched anew after the record's time, and then dies and leaves its pid file.
+    sb.write(RECORD, &own);
+    sb.set_running(201, true);
+    let pid_file = fs::File::options().write(true).open(sb.path(PID_FILE));
+    let (pid_file, later) = (pid_file.unwrap(), UNIX_EPOCH + Duration::from_secs(1 << 32));
+    assert_follows(sb, || pid_file.set_modified(later).unwrap());
+    assert_follows(sb, || {
+        pid_file.set_len(0).unwrap();
+        pid_file.set_modified(later).unwrap();
+    });
 }
 
 #[test]
 fn a_repeat_follows_the_node() {
-    let sb = &with_second_vm(1);
+    let sb = &with_second_vm(Sandbox::builder());
     assert_follows(sb, || sb.set_package_version("qemu-server", "8.0.5"));
     assert_follows(sb, || sb.write(RESOLV_CONF, NEW_DNS));
 }
 
 #[test]
 fn a_repeat_follows_the_cluster() {
-    let sb = &with_second_vm(2);
+    let sb = &with_second_vm(Sandbox::builder().nodes(2));
     let storages = sb.read("/etc/pve/storage.cfg");
     let shared = storages.replacen("\tcontent", "\tshared 1\n\tcontent", 1);
     assert_follows(sb, || sb.write("/etc/pve/storage.cfg", shared));
@@ -85,8 +98,18 @@ fn a_repeat_follows_the_cluster() {
 }
 
 #[test]
+fn a_repeat_follows_a_node_that_joins() {
+    let sb = &with_second_vm(Sandbox::builder().nodes(2).spare_nodes(1));
+    assert_follows(sb, || {
+        sb.join_cluster(2);
+        let published = || sb.exists("/etc/pve/priv/pvehatch/nodes/pve3.json");
+        wait_until("it has an agent", published);
+    });
+}
+
+#[test]
 fn a_version_from_before_a_restart_of_pmxcfs_proves_nothing() {
-    let sb = &with_second_vm(1);
+    let sb = &with_second_vm(Sandbox::builder());
     sb.restart_versions();
     let list = sb.read("/etc/pve/.vmlist");
     assert_follows(sb, || {
@@ -98,7 +121,7 @@ fn a_version_from_before_a_restart_of_pmxcfs_proves_nothing() {
 
 #[test]
 fn a_supposition_is_not_remembered() {
-    let sb = &with_second_vm(1);
+    let sb = &with_second_vm(Sandbox::builder());
     let supposed = || sb.cli_stdin(["cloudinit", "check", "--resolv-conf", "-"], NEW_DNS);
     supposed().exits(2);
     sb.cli(["cloudinit", "check"]).ok();
