@@ -23,6 +23,11 @@ pub trait Stored: Serialize + DeserializeOwned {
     /// file keeps its format until it is next saved.
     const MIGRATIONS: &[Migration] = &[];
 
+    /// The format that it is saved in. An earlier one that holds all of it keeps older nodes working.
+    fn format(&self) -> usize {
+        Self::MIGRATIONS.len() + 1
+    }
+
     /// What the owner can do about a damaged file of this name, at this path.
     fn remedy(_name: &str, path: &str) -> String {
         format!("restore it from a backup, or do without what it held: rm {path}")
@@ -39,8 +44,6 @@ impl Host {
 }
 
 impl<T: Stored> Store<'_, T> {
-    const FORMAT: usize = T::MIGRATIONS.len() + 1;
-
     pub fn load(&self, name: impl Display) -> Result<Option<T>> {
         let file = Self::file(name);
         self.0
@@ -65,7 +68,7 @@ impl<T: Stored> Store<'_, T> {
             #[serde(flatten)]
             value: &'a T,
         }
-        let (file, format) = (Self::file(name), Self::FORMAT);
+        let (file, format) = (Self::file(name), value.format());
         let mut json =
             serde_json::to_vec_pretty(&Versioned { format, value }).map_err(|error| {
                 Error::internal(format!("cannot encode {}: {error}", self.0.path(&file)))

@@ -1,5 +1,6 @@
 //! Who may use a snippet. Its content reaches guests as root, and a script reaches the node.
 
+use crate::grant::Rule;
 use pvehatch_model::cloudinit::Hold;
 use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_model::snippet::{RESERVED_PREFIX, Role, SnippetFile, Use, file_name, is_hookscript};
@@ -81,10 +82,31 @@ impl Judge<'_> {
         })
     }
 
+    /// Every team's clones inherit a template's snippets, which none of them can change, and may keep or drop them.
+    fn is_a_templates(&self, volume: &VolumeId, holding: &Holding<'_>) -> Result<bool, Unanswered> {
+        let has_templates = self
+            .caller
+            .grant()
+            .is_some_and(|it| it.is_on(Rule::Template));
+        let is_offered = |used: &Use| self.caller.has_template(used.vmid);
+        Ok(self.is_of_template
+            || (has_templates
+                && holding.handling != Handling::Give
+                && self.facts.snippet_uses(volume)?.iter().any(is_offered)))
+    }
+
+    /// Taking it from a guest.
+    fn drop_snippet(&self, volume: &VolumeId, holding: &Holding<'_>) -> Verdict {
+        match self.is_a_templates(volume, holding)? {
+            true => Ok(()),
+            false => Ok(require_name(self.caller, volume)?),
+        }
+    }
+
     /// Handing it to a guest, which can read it.
-    fn snippet(&self, volume: &VolumeId, action: &str) -> Verdict {
-        // Every team's clones use a template's snippets, which none of them can change.
-        let (file, uses) = if self.is_of_template {
+    fn snippet(&self, volume: &VolumeId, holding: &Holding<'_>) -> Verdict {
+        let action = &holding.action();
+        let (file, uses) = if self.is_a_templates(volume, holding)? {
             self.require(Need::Storage(&volume.storage()), action)?;
             self.plain_snippet(volume, action)?
         } else {
@@ -174,8 +196,8 @@ impl Judge<'_> {
             (Some(_), Handling::Take) => Ok(()),
             (Some(_), Handling::Keep | Handling::Inherit) => storage(),
             (Some(_), Handling::Give) if self.steps.iter().any(is_written) => storage(),
-            (None, Handling::Take) => Ok(require_name(self.caller, volume)?),
-            (Some(_), Handling::Give) | (None, _) => self.snippet(volume, &holding.action()),
+            (None, Handling::Take) => self.drop_snippet(volume, holding),
+            (Some(_), Handling::Give) | (None, _) => self.snippet(volume, holding),
         }
     }
 
@@ -195,9 +217,9 @@ impl Judge<'_> {
             None => Ok(approved
                 .map_err(|it| it.hint("or name a snippet's path, which needs no --args"))?),
             Some(volume) if holding.handling == Handling::Take => {
-                Ok(require_name(self.caller, volume)?)
+                self.drop_snippet(volume, holding)
             }
-            Some(volume) => self.snippet(volume, action),
+            Some(volume) => self.snippet(volume, holding),
         }
     }
 

@@ -44,7 +44,7 @@ impl Actor {
                 (None, true) => "pending_restart",
                 (None, false) => "changed",
             };
-            self.record(&subject, report.vmid, change, result);
+            self.change(&subject, report.vmid, change, result).write();
         }
         if let Some(error) = &report.error {
             self.failure(error, report.vmid).write();
@@ -55,18 +55,28 @@ impl Actor {
     pub fn record_start<'a>(&self, report: &Report, changes: impl IntoIterator<Item = &'a Change>) {
         let subject = subject_of(report);
         for change in changes {
-            self.record(&subject, report.vmid, change, "started");
+            self.change(&subject, report.vmid, change, "started")
+                .write();
         }
     }
 
     /// [`record_start`](Self::record_start) for what [`record_change`](Self::record_change) ends.
     pub fn record_change_start(&self, subject: &str, change: &Change) {
-        self.record(subject, None, change, "started");
+        self.change(subject, None, change, "started").write();
     }
 
     /// Records a change to something that is no guest or volume, such as "client terraform".
     pub fn record_change(&self, subject: &str, change: &Change) {
-        self.record(subject, None, change, "changed");
+        self.change(subject, None, change, "changed").write();
+    }
+
+    /// Records a step in giving a client its way in: a certificate, a token, or that token's rights.
+    pub fn record_access(&self, subject: &str, change: &Change, result: &str) {
+        Record {
+            is_of_access: true,
+            ..self.change(subject, None, change, result)
+        }
+        .write();
     }
 
     /// Records that a caller's password was compared with a guest's, since a plan can test a guess.
@@ -116,7 +126,7 @@ impl Actor {
         .write();
     }
 
-    fn record(&self, subject: &str, guest: Option<u32>, change: &Change, result: &str) {
+    fn change(&self, subject: &str, guest: Option<u32>, change: &Change, result: &str) -> Record {
         Record {
             guest,
             subject: Some(subject.to_owned()),
@@ -125,7 +135,6 @@ impl Actor {
             after: change.after.clone(),
             ..Record::new(self, result)
         }
-        .write();
     }
 
     fn failure(&self, error: &v1::Error, guest: Option<u32>) -> Record {

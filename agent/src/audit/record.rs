@@ -39,6 +39,8 @@ pub(super) struct Record {
     pub exit_code: Option<i32>,
     #[serde(skip)]
     pub is_command: bool,
+    #[serde(skip)]
+    pub is_of_access: bool,
 }
 
 impl Record {
@@ -157,10 +159,13 @@ impl Record {
             text.truncate(text.floor_char_boundary(LONGEST_TEXT));
             text.push('…');
         }
-        // Anyone can be refused at will, and that must not push the changes out.
-        let kind = match self.message.is_some() || self.result == "compared" {
-            true => "tries",
-            false => "changes",
+        // Even a read-only identity can be refused, renew or lease at will, and that must not push the changes out.
+        let kind = if self.message.is_some() || self.result == "compared" {
+            "tries"
+        } else if self.is_of_access {
+            "access"
+        } else {
+            "changes"
         };
         let mut line = serde_json::to_value(&self)?;
         if let Some(fields) = line.as_object_mut() {

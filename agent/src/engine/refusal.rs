@@ -74,7 +74,7 @@ pub fn marked(call: &Call, error: Error) -> Error {
     let guest = |edit: &GrantEdit| {
         edit.value
             .as_ref()
-            .filter(|_| edit.flag == "--add-guests")?
+            .filter(|_| matches!(edit.flag.as_str(), "--add-guests" | "--add-template"))?
             .parse()
             .ok()
     };

@@ -1,5 +1,6 @@
 //! `EnrolmentService`.
 
+use pvehatch_host::limits::Limit;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
@@ -32,11 +33,15 @@ const MOST_ADDRESSES: usize = 1024;
 /// Each trade and each issue takes the cluster's lock, which the owner needs to revoke the client.
 const LOCKS_PER_MINUTE: u32 = 120;
 
+/// Strangers can start a trade, and each holds a thread, for long if an issuer is slow.
+const TRADES_AT_ONCE: usize = 8;
+
 pub(super) fn add_to(routes: &mut RoutesBuilder, api: &Api) {
     let service = Enrolling {
         api: api.clone(),
         failures: Arc::new(Mutex::new(PerMinute::new(MOST_ADDRESSES))),
         locks: Arc::new(Mutex::new(PerMinute::new(usize::MAX))),
+        trades: Limit::new("trades", TRADES_AT_ONCE),
     };
     routes.add_service(
         EnrolmentServiceServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES),
@@ -46,15 +51,17 @@ pub(super) fn add_to(routes: &mut RoutesBuilder, api: &Api) {
 #[derive(Clone)]
 struct Enrolling {
     api: Api,
-    /// Neither an invite nor a signature can be guessed. This spares the cluster's files.
+    /// An invite cannot be guessed. This spares the cluster's files.
     failures: Arc<Mutex<PerMinute<IpAddr>>>,
     /// By client, and by the identity of the owner's making that the caller's stems from.
     locks: Arc<Mutex<PerMinute<(String, String)>>>,
+    /// Failures are not counted: many jobs share an address, and a wrong one must not shut the others out.
+    trades: Limit,
 }
 
 impl Enrolling {
     /// Counts a try as failed, until it is forgiven.
-    fn count_failure(&self, peer: &Peer, unspent: &str) -> Result<()> {
+    fn count_failure(&self, peer: &Peer) -> Result<()> {
         let most = self.api.agent.settings.limits.failed_enrolments_per_minute;
         if self
             .failures
@@ -64,9 +71,7 @@ impl Enrolling {
             return Ok(());
         }
         let error = Error::new(Reason::LimitExceeded, "too many enrolments have failed");
-        Err(error.hint(format!(
-            "wait a minute and try again; the {unspent} has not been spent"
-        )))
+        Err(error.hint("wait a minute and try again; the invite has not been spent"))
     }
 
     fn forgive(&self, peer: &Peer) {
@@ -96,12 +101,10 @@ impl Enrolling {
             identity: None,
             ..peer.actor("TradeToken")
         };
-        let traded = oidc::verify(agent, request)
-            .inspect_err(|_| drop(self.count_failure(peer, "token")))
-            .and_then(|token| {
-                self.count_lock(token.client.as_str(), &request.identity)?;
-                Ok((token.spend(agent)?, token.job.description))
-            });
+        let traded = oidc::verify(agent, request).and_then(|token| {
+            self.count_lock(token.client.as_str(), &token.identity)?;
+            Ok((token.spend(agent)?, token.job.description))
+        });
         count(agent, &actor, traded.as_ref().err());
         let (issued, job) = traded.inspect_err(|error| {
             let client = request.client.parse::<trust::ClientName>().ok();
@@ -126,7 +129,7 @@ impl EnrolmentService for Enrolling {
     ) -> Result<Response<EnrolResponse>, Status> {
         let (peer, own) = (Peer::of(&request)?, self.clone());
         // Counted first and forgiven on success, so that parallel tries cannot outrun the count.
-        self.count_failure(&peer, "invite")?;
+        self.count_failure(&peer)?;
         let EnrolRequest {
             client,
             secret,
@@ -159,13 +162,12 @@ impl EnrolmentService for Enrolling {
         request: Request<TradeTokenRequest>,
     ) -> Result<Response<TradeTokenResponse>, Status> {
         let (peer, own) = (Peer::of(&request)?, self.clone());
-        // Many jobs can start at once behind one address, so a try counts only once it has failed.
-        self.count_failure(&peer, "token")?;
-        self.forgive(&peer);
-        let issued = self
-            .api
-            .blocking(move || own.trade(&peer, request.get_ref()))
-            .await?;
+        let permit = self.trades.acquire(&peer.address.ip().to_string()).await;
+        let job = move || {
+            let _permit = permit;
+            own.trade(&peer, request.get_ref())
+        };
+        let issued = self.api.blocking(job).await?;
         Ok(Response::new(TradeTokenResponse {
             credentials: Some(issued.credentials),
         }))
@@ -240,8 +242,9 @@ fn acting_as(actor: Actor, certificate: &Presented) -> Actor {
 
 fn record_issue(actor: &Actor, certificate: &Presented, purpose: &str) {
     let after = format!("valid until {}{purpose}", certificate.validity.expires);
-    actor.record_change(
+    actor.record_access(
         &subject_of_client(&actor.client),
         &Change::new("certificate", None, Some(after)),
+        "changed",
     );
 }

@@ -7,7 +7,8 @@ use super::{Clients, Presented, Standing};
 use crate::audit::{Actor, subject_of_client};
 use crate::engine::Agent;
 
-/// An alert is `identity/CLIENT/ENROLMENT`.
+/// An alert is `identity/CLIENT/FAMILY/ENROLMENT`. Anyone can issue identities and copy them, so all that
+/// stem from one of the owner's making are one family, which has one alert at a time.
 const PREFIX: &str = "identity/";
 
 /// Commands that start together all find a renewal due, and one of them is the first to finish it.
@@ -29,9 +30,12 @@ pub fn look_for_copy(
         return;
     };
     let (client, identity) = (&presented.client, &standing.identity);
-    let alert = format!("{PREFIX}{client}/{}", presented.enrolment);
+    let family = match identity.split_once('/') {
+        Some((first, _)) => format!("{PREFIX}{client}/{first}+issued/"),
+        None => format!("{PREFIX}{client}/{identity}/"),
+    };
     if (is_due && Timestamp::now().duration_since(newest.since) < RENEWING_TOGETHER)
-        || !agent.alerts.open_under(&agent.host, &alert).is_empty()
+        || !agent.alerts.open_under(&agent.host, &family).is_empty()
     {
         return;
     }
@@ -40,10 +44,10 @@ pub fn look_for_copy(
         None,
         Some("presented again after its renewal".to_owned()),
     );
-    actor.record_change(&subject_of_client(client.as_str()), &change);
+    actor.record_access(&subject_of_client(client.as_str()), &change, "changed");
     let event = Event {
         kind: EventKind::Raised.into(),
-        alert,
+        alert: family + &presented.enrolment,
         code: "identity_copied".to_owned(),
         client: client.to_string(),
         summary: format!("identity \"{identity}\" of client \"{client}\" has been copied"),

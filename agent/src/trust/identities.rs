@@ -1,12 +1,11 @@
 //! A client's record: the identities that share its grant.
 //!
-//! An identity that another has issued is named `PARENT/NAME`, and goes when its parent does. An agent
-//! that knows only the default identity refuses the others' certificates, whose enrolments differ.
+//! An identity that another has issued is named `PARENT/NAME`, and goes when its parent does.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use pvehatch_host::{Scope, Stored, random};
+use pvehatch_host::{Migration, Scope, Stored, random};
 use pvehatch_model::error::Result;
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +27,19 @@ pub struct ClientRecord {
 impl Stored for ClientRecord {
     const SCOPE: Scope = Scope::Cluster;
     const FOLDER: &str = "clients/";
+    /// Format 2 only adds keys.
+    const MIGRATIONS: &[Migration] = &[|_| ()];
+
+    /// An agent that reads only format 1 would erase the other identities, and ignore terms.
+    fn format(&self) -> usize {
+        let Identity {
+            invite, enrolment, ..
+        } = &self.default;
+        let is_plain = self.identities.is_empty()
+            && invite.iter().all(|it| it.terms == Terms::default())
+            && (enrolment.iter()).all(|it| it.terms == Terms::default() && it.binding.is_none());
+        if is_plain { 1 } else { 2 }
+    }
 
     fn remedy(name: &str, _: &str) -> String {
         format!(
@@ -179,4 +191,37 @@ impl ClientRecord {
 pub(super) fn is_within(name: &str, ancestor: &str) -> bool {
     name.strip_prefix(ancestor)
         .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_record_that_an_old_agent_keeps_whole_has_its_format() {
+        let invite = r#"{"secret_sha256": "00", "expires": "2030-01-01T00:00:00Z"}"#;
+        let enrolment = r#"{"id": "1", "enrolled": "2026-01-01T00:00:00Z", "authority": "ca", "certificate_expires": "2030-01-01T00:00:00Z"}"#;
+        let with = |object: &str, more: &str| object.replace('}', &format!(", {more}}}"));
+        let binding = r#""binding": {"issuer": "i", "audience": "a", "claims": {}}"#;
+        for (key, value, format) in [
+            ("invite", invite.to_owned(), 1),
+            ("enrolment", enrolment.to_owned(), 1),
+            ("invite", with(invite, r#""read_only": true"#), 2),
+            (
+                "enrolment",
+                with(enrolment, r#""ends": "2030-01-01T00:00:00Z""#),
+                2,
+            ),
+            ("enrolment", with(enrolment, binding), 2),
+            (
+                "identities",
+                format!(r#"{{"ci": {{"invite": {invite}}}}}"#),
+                2,
+            ),
+        ] {
+            let record: ClientRecord =
+                serde_json::from_str(&format!(r#"{{"{key}": {value}}}"#)).unwrap();
+            assert_eq!(record.format(), format, "{key}: {value}");
+        }
+    }
 }

@@ -11,8 +11,9 @@ use super::identities::is_within;
 use super::{Authority, Clients, Enrolment, Issued, Presented, Terms, Validity, check_name};
 use crate::settings::Settings;
 
-/// That stem from one of the owner's making. Every call of the client reads them all.
-const MOST_ISSUED: usize = 100;
+/// That stem from one of the owner's making, and from one that it has issued, which must not use up
+/// its parent's. Every call of the client reads them all.
+const MOST_ISSUED: [usize; 2] = [100, 10];
 const MOST_ANCESTORS: usize = 3;
 
 /// Gives its terms too. A dry run's certificate is of no enrolment, and so is good for nothing.
@@ -44,21 +45,26 @@ pub fn issue_identity(
     record.forget_ended(validity.issued);
 
     let name = format!("{}/{own}", standing.identity);
-    let first = name.split('/').next().unwrap_or_default();
+
     if name.matches('/').count() > MOST_ANCESTORS {
         let message = format!("an identity can stem from at most {MOST_ANCESTORS} others");
         return Err(Error::new(Reason::LimitExceeded, message));
     }
-    if record
-        .identities()
-        .filter(|(it, _)| is_within(it, first))
+    let ancestors = name.match_indices('/').map(|(end, _)| &name[..end]);
+    for (ancestor, most) in ancestors.zip(MOST_ISSUED) {
+        if (record
+            .identities()
+            .filter(|(it, _)| is_within(it, ancestor)))
         .count()
-        > MOST_ISSUED
-    {
-        let message = format!(
-            "identity \"{first}\" has issued {MOST_ISSUED} that have not ended, which is the limit"
-        );
-        return Err(Error::new(Reason::LimitExceeded, message).hint("give each a shorter --ttl"));
+            > most
+        {
+            let message = format!(
+                "identity \"{ancestor}\" has issued {most} that have not ended, which is the limit"
+            );
+            return Err(
+                Error::new(Reason::LimitExceeded, message).hint("give each a shorter --ttl")
+            );
+        }
     }
     if record.identity(&name).is_some() {
         let message = format!("client \"{client}\" has an identity \"{name}\" already");

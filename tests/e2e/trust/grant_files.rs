@@ -99,7 +99,7 @@ fn like_copies_a_grant_but_not_what_the_new_client_names_as_its_own() {
     add("twin --like a").ok();
     assert_eq!(grant(&sb, "twin"), grant(&sb, "a"));
     add("b --like a --guests 200-299 --image 'b-*' --storage nas").ok();
-    let expected = "format = 1\nguests = [\"200-299\"]\nstorages = [\"local\", \"nas\"]\nimages = [\"b-*\"]\ntemplates = [\"9000\"]\nbridges = [\"vmbr1\"]\n";
+    let expected = "format = 1\nimages = [\"b-*\"]\nguests = [\"200-299\"]\nstorages = [\"local\", \"nas\"]\ntemplates = [\"9000\"]\nbridges = [\"vmbr1\"]\n";
     assert_eq!(grant(&sb, "b"), expected);
     add("c --like nobody").fails("there is no client \"nobody\"");
     sb.agent_cli(["client", "edit", "b", "--remove-image", "b-*"])

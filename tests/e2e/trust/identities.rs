@@ -166,14 +166,25 @@ fn an_identity_issues_only_so_many_and_a_dry_run_none() {
     sb.cli(["identity", "issue", "--ttl", "1h", "--name", "a/b"])
         .fails("is not an identity's name");
 
-    let mut full: serde_json::Value = serde_json::from_str(&record()).unwrap();
-    for number in 3..100 {
-        full["identities"][format!("default/{number}")] = full["identities"]["default/a"].clone();
-    }
-    sb.write(
-        format!("/etc/pve/priv/pvehatch/clients/{CLIENT}.json"),
-        full.to_string(),
-    );
+    let fill = |parent: &str, numbers: std::ops::Range<u32>| {
+        let mut full: serde_json::Value = serde_json::from_str(&record()).unwrap();
+        for number in numbers {
+            full["identities"][format!("{parent}/{number}")] =
+                full["identities"]["default/a"].clone();
+        }
+        sb.write(
+            format!("/etc/pve/priv/pvehatch/clients/{CLIENT}.json"),
+            full.to_string(),
+        );
+    };
+    fill("default/a", 2..10);
+    sb.cli_as(
+        sb.work_dir().join("b"),
+        ["identity", "issue", "--ttl", "1h"],
+    )
+    .fails("\"default/a\" has issued 10 that have not ended");
+    issued(&sb, &sb.identity(), "e", "--ttl 1h");
+    fill("default", 12..100);
     sb.cli(["identity", "issue", "--ttl", "1h"])
         .fails("100 that have not ended");
     issued(&sb, &invited(&sb, "other", &[]), "d", "--ttl 1h");
@@ -201,6 +212,42 @@ fn a_certificate_that_returns_after_its_renewal_raises_an_alert_until_it_is_revo
     sb.paste(&alert[alert.find("pvehatchd client revoke").unwrap()..])
         .ok();
     wait_until("the alert clears", || alerts(&sb.identity()).is_empty());
+}
+
+#[test]
+fn issued_identities_raise_one_alert_together_which_hides_none_of_their_parent() {
+    let sb = Sandbox::start();
+    let [a, b] = ["a", "b"].map(|name| issued(&sb, &sb.identity(), name, "--ttl 1h"));
+    for identity in [a, b, sb.identity()] {
+        let copy = sb.file("copy", fs::read(&identity).unwrap());
+        sb.cli_as(&identity, ["identity", "renew"]).ok();
+        sb.cli_as(&identity, ["status"]).ok();
+        sb.cli_as(&copy, ["status"]).ok();
+    }
+    let alerts = sb
+        .cli(["watch", "--once"])
+        .ok()
+        .prints("identity \"default\"");
+    assert_eq!(alerts.stdout.matches("has been copied").count(), 2);
+}
+
+#[test]
+fn certificates_and_leases_are_kept_apart_from_the_changes_of_guests() {
+    let sb = Sandbox::builder().grant(["--api"]).start();
+    sb.cli(ADD).ok();
+    let changes = || sb.read(format!("/var/lib/pvehatch/audit/v1/{CLIENT}.changes.jsonl"));
+    let before = changes();
+    let reader = issued(&sb, &sb.identity(), "pr", "--ttl 1h --read-only");
+    sb.cli_as(&reader, ["identity", "renew"]).ok();
+    sb.cli_as(
+        &reader,
+        ["run", "--", "pvehatch-sandbox", "api", "GET", "/version"],
+    )
+    .ok();
+    assert_eq!(changes(), before);
+    sb.cli(["log", "--identity", "default/pr"])
+        .ok()
+        .prints("certificate");
 }
 
 #[test]

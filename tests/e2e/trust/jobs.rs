@@ -304,3 +304,34 @@ fn the_old_ca_is_not_retired_while_a_pipeline_may_name_it() {
             .is_empty()
     });
 }
+
+#[test]
+fn one_value_gives_hcp_terraforms_plan_phase_only_the_read_only_identity() {
+    let (sb, issuer) = (Sandbox::start(), Issuer::start());
+    let login = issuer.trust(&sb, &["--claim", "terraform_run_phase=apply"]);
+    let add = |phase: &str| {
+        job(
+            &sb,
+            &login,
+            &issuer.token(json!({"terraform_run_phase": phase})),
+            &ADD,
+        )
+    };
+    add("plan").fails("terraform_run_phase is \"plan\"");
+    issuer.trust(&sb, &["--read-only"]);
+    add("plan").fails("this identity of it is read-only");
+    add("apply").ok();
+}
+
+#[test]
+fn wrong_and_replayed_tokens_shut_out_no_good_one_and_no_join() {
+    let (sb, issuer, login) = trusting();
+    let used = issuer.token(json!({}));
+    job(&sb, &login, &used, &["status"]).ok();
+    // As many as an identity may trade in a minute.
+    for _ in 0..120 {
+        job(&sb, &login, &used, &["status"]).fails("used already");
+    }
+    job(&sb, &login, &issuer.token(json!({})), &["status"]).ok();
+    sb.enrol("other", ["--guests", "100"]);
+}

@@ -125,7 +125,7 @@ fn another_guests_disk_template_or_snippet_is_no_source() {
         assert_refused(&sb, &from(field, volume), "--add-guests 5000");
     }
     let linked = "local:5000/base-5000-disk-0.raw/200/vm-200-disk-9.qcow2";
-    assert_refused(&sb, &from("volume", linked), "--add-guests 5000");
+    assert_refused(&sb, &from("volume", linked), "--add-template 5000");
     for id in [
         "local:backup/vzdump-qemu-5000-x.vma",
         "local:snippets/theirs.yaml",

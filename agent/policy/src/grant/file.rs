@@ -48,10 +48,12 @@ impl Grant {
 
     pub fn to_toml(&self) -> String {
         let mut text = format!("format = {FORMAT}\n");
-        // First, so that a file that is cut short cannot lose its one restriction.
-        let (read_only, others): (Vec<Rule>, _) =
-            self.0.keys().partition(|&&rule| rule == Rule::ReadOnly);
-        for rule in read_only.into_iter().chain(others) {
+        // First, so that a file that is cut short cannot lose a restriction.
+        let (restrictions, others): (Vec<Rule>, _) = self
+            .0
+            .keys()
+            .partition(|rule| matches!(rule, Rule::ReadOnly | Rule::Image));
+        for rule in restrictions.into_iter().chain(others) {
             let value = match rule.is_switch() {
                 true => Value::Boolean(true),
                 false => Value::Array(self.values(rule).map(Value::from).collect()),

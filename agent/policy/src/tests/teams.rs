@@ -103,6 +103,31 @@ fn a_templates_snippet_is_inherited_whoever_else_has_but_is_never_code_or_writab
 }
 
 #[test]
+fn a_clone_may_keep_drop_and_pass_on_its_templates_snippet_and_no_other() {
+    let line = format!("cicustom: vendor={SNIPPET}");
+    let grant = format!("{GRANT}\nsnippets = ['own']");
+    for (template, is_allowed) in [(line.as_str(), true), ("", false)] {
+        let mut world = with_template(template);
+        world.guest(GuestKind::Vm, 200, &line);
+        world.guest(GuestKind::Vm, 5000, &line);
+        for step in [
+            world.set(
+                200,
+                "cicustom",
+                &format!("user=bulk:snippets/own,vendor={SNIPPET}"),
+            ),
+            world.set(200, "cicustom", "user=bulk:snippets/own"),
+            clone(201, 200),
+        ] {
+            match is_allowed {
+                true => world.passes(&grant, step),
+                false => drop(world.refuses(&grant, step, "--add-snippet vendor")),
+            }
+        }
+    }
+}
+
+#[test]
 fn image_patterns_limit_writing_and_removing_and_without_any_nothing_does() {
     let mut world = World::new("", "");
     for folder in ["import", "iso", "vztmpl"] {

@@ -92,7 +92,7 @@ impl<'a> Keeper<'a> {
             for step in &steps {
                 self.call
                     .actor
-                    .record_change_start(&subject, &describe(step));
+                    .record_access(&subject, &describe(step), "started");
             }
             let outcome = self.perform(&steps);
             let is_replaced = secret(&wish) != replaced || replaced.is_none();
@@ -105,7 +105,9 @@ impl<'a> Keeper<'a> {
                 Err(_) => outcome.is_ok(),
             };
             for step in steps.iter().filter(is_taken) {
-                self.call.actor.record_change(&subject, &describe(step));
+                self.call
+                    .actor
+                    .record_access(&subject, &describe(step), "changed");
                 done.push(step.clone());
             }
             let left = left?;

@@ -41,7 +41,6 @@ const OWN_BRANCH: &[&str] = &[
     "workflow_ref",
     "job_workflow_ref",
     "environment",
-    "terraform_run_phase",
 ];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -104,7 +103,13 @@ impl Binding {
     }
 
     pub fn names_a_branch(&self) -> bool {
-        OWN_BRANCH.iter().any(|it| self.claims.contains_key(*it))
+        let mut named = OWN_BRANCH.iter().filter_map(|it| self.claims.get(*it));
+        let is_of_anyone = |value: &str| value.ends_with(":pull_request") || value == "false";
+        self.is_for_an_apply_phase() || named.any(|it| !is_of_anyone(it))
+    }
+
+    pub(super) fn is_for_an_apply_phase(&self) -> bool {
+        (self.claims.get("terraform_run_phase")).is_some_and(|it| it == "apply")
     }
 
     /// As the flags that made it.

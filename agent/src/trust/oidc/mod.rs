@@ -9,7 +9,7 @@ mod token;
 
 use std::time::Duration;
 
-use pvehatch_model::error::{Error, Reason, Result};
+use pvehatch_model::error::Result;
 use pvehatch_proto::v1::TradeTokenRequest;
 
 pub use self::binding::{Binding, bind};
@@ -23,6 +23,7 @@ const LIFETIME: Duration = Duration::from_secs(60 * 60);
 /// A token that a client's identity trusts, and that is yet to be spent.
 pub struct Verified<'a> {
     pub client: ClientName,
+    pub identity: String,
     enrolment: Enrolment,
     request: &'a TradeTokenRequest,
     pub job: token::Job,
@@ -30,20 +31,38 @@ pub struct Verified<'a> {
 
 /// Takes no lock and writes nothing, since anyone can ask.
 pub fn verify<'a>(agent: &Agent, request: &'a TradeTokenRequest) -> Result<Verified<'a>> {
+    let verified = verify_as(agent, request, request.identity.clone())?;
+    // Before the trade counts against the identity, whose old tokens a job's log may show.
+    spent::require_unspent(&agent.host, &verified.job)?;
+    Ok(verified)
+}
+
+fn verify_as<'a>(
+    agent: &Agent,
+    request: &'a TradeTokenRequest,
+    identity: String,
+) -> Result<Verified<'a>> {
     let client = request.client.parse().map_err(|_| token::untrusted())?;
-    let enrolment = bound(agent, &client, &request.identity)?;
+    let enrolment = bound(agent, &client, &identity)?;
     let binding = enrolment.binding.as_ref().ok_or_else(token::untrusted)?;
     let keys = |id: Option<&str>| match &binding.keys {
         Some(keys) => Ok(keys.clone()),
         None => agent.issuers.keys(agent, &binding.issuer, id),
     };
-    let job = token::verify(binding, &request.token, keys)?;
-    Ok(Verified {
-        client,
-        enrolment,
-        request,
-        job,
-    })
+    match token::verify(binding, &request.token, keys) {
+        Ok(job) => Ok(Verified {
+            client,
+            identity,
+            enrolment,
+            request,
+            job,
+        }),
+        // HCP Terraform has one PVEHATCH_OIDC for a run's plan and its apply.
+        Err(error) if binding.is_for_an_apply_phase() && identity == request.identity => {
+            verify_as(agent, request, format!("{identity}-read-only")).map_err(|_| error)
+        }
+        Err(error) => Err(error),
+    }
 }
 
 fn bound(agent: &Agent, client: &ClientName, identity: &str) -> Result<Enrolment> {
@@ -59,6 +78,7 @@ impl Verified<'_> {
     pub fn spend(&self, agent: &Agent) -> Result<Issued> {
         let Self {
             client,
+            identity,
             enrolment,
             request,
             job,
@@ -66,15 +86,11 @@ impl Verified<'_> {
         let (host, key) = (&agent.host, parse_request(&request.signing_request)?);
         let authority = Authority::load_or_create(host)?;
         let lock = host.lock_cluster()?;
-        if bound(agent, client, &request.identity)?.id != enrolment.id {
+        if bound(agent, client, identity)?.id != enrolment.id {
             return Err(token::untrusted());
         }
-        if !spent::spend(host, &lock, client, job)? {
-            return Err(Error::new(Reason::TokenSpent, "the job's token has been used already")
-                .hint("a token works once: put several commands under one `pvehatch run`, or begin the job with")
-                .hint("export PVEHATCH_IDENTITY=$(pvehatch identity issue --ttl 1h)"));
-        }
-        let label = format!("{}#{:.8}", request.identity, job.id);
+        spent::spend(host, &lock, client, job)?;
+        let label = format!("{identity}#{:.8}", job.id);
         let certificate = enrolment.certificate(client, &label, Validity::starting_now(LIFETIME));
         sign(host, &agent.settings, &authority, certificate, &key)
     }

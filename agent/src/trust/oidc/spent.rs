@@ -26,18 +26,23 @@ impl Stored for Spent {
     const FOLDER: &str = "spent/";
 }
 
-/// False if any client has had the token before.
-pub(super) fn spend(host: &Host, _: &ClusterLock, client: &ClientName, job: &Job) -> Result<bool> {
-    let (store, mut own) = (host.store::<Spent>(), Spent::default());
+/// Fails if any client has had the token before.
+pub(super) fn require_unspent(host: &Host, job: &Job) -> Result<()> {
+    let store = host.store::<Spent>();
     for name in store.names()? {
-        let spent = store.load_settled(&name)?.unwrap_or_default();
-        if spent.tokens.contains_key(&job.id) {
-            return Ok(false);
-        }
-        if name == client.as_str() {
-            own = spent;
+        if (store.load_settled(&name)?).is_some_and(|it| it.tokens.contains_key(&job.id)) {
+            return Err(Error::new(Reason::TokenSpent, "the job's token has been used already")
+                .hint("a token works once: put several commands under one `pvehatch run`, or begin the job with")
+                .hint("export PVEHATCH_IDENTITY=$(pvehatch identity issue --ttl 1h)"));
         }
     }
+    Ok(())
+}
+
+pub(super) fn spend(host: &Host, _: &ClusterLock, client: &ClientName, job: &Job) -> Result<()> {
+    require_unspent(host, job)?;
+    let store = host.store::<Spent>();
+    let mut own = store.load(client)?.unwrap_or_default();
     let now = Timestamp::now().as_second();
     own.tokens.retain(|_, expires| now - KEPT_FOR < *expires);
     if own.tokens.len() >= MOST_TOKENS {
@@ -47,5 +52,5 @@ pub(super) fn spend(host: &Host, _: &ClusterLock, client: &ClientName, job: &Job
         return Err(Error::new(Reason::LimitExceeded, message));
     }
     own.tokens.insert(job.id.clone(), job.expires);
-    store.save(client, &own).map(|()| true)
+    store.save(client, &own)
 }

@@ -138,3 +138,18 @@ fn a_shared_secret_is_no_key_and_a_private_part_is_not_kept() {
     let kept = parse(json!({"kty": "RSA", "n": "AQAB", "e": "AQAB", "d": "private"})).unwrap();
     assert!(!serde_json::to_string(&kept).unwrap().contains("private"));
 }
+
+#[test]
+fn a_claim_that_any_pull_request_has_names_no_branch() {
+    for (claim, names_one) in [
+        ("sub=repo:a/b:ref:refs/heads/main", true),
+        ("sub=repo:a/b:pull_request", false),
+        ("ref_protected=true", true),
+        ("ref_protected=false", false),
+        ("terraform_run_phase=apply", true),
+        ("terraform_run_phase=plan", false),
+    ] {
+        let binding = binding(&["project_id=7", claim]).unwrap();
+        assert_eq!(binding.names_a_branch(), names_one, "{claim}");
+    }
+}

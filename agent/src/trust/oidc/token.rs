@@ -25,7 +25,7 @@ pub struct Job {
     pub description: String,
 }
 
-/// The same for every name, so that a stranger cannot learn which clients there are.
+/// The same for every name, whether or not there is such a client.
 pub(super) fn untrusted() -> Error {
     rejected("it is not signed by an issuer that this identity trusts")
         .hint("`pvehatchd client show NAME` lists what a client trusts")
