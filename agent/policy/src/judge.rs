@@ -180,6 +180,9 @@ impl<'a> Judge<'a> {
             Step::PlaceVm { vmid, left } => {
                 caller.require_guest(*vmid)?;
                 caller.require_new_guest(GuestKind::Vm, *vmid, left.pool.as_deref())?;
+                if left.node.is_some() {
+                    self.for_another_node(*vmid)?;
+                }
             }
             Step::Grow {
                 vmid,

@@ -1,6 +1,5 @@
 //! Who may use a snippet. Its content reaches guests as root, and a script reaches the node.
 
-use crate::grant::Rule;
 use pvehatch_model::cloudinit::Hold;
 use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_model::snippet::{RESERVED_PREFIX, Role, SnippetFile, Use, file_name, is_hookscript};
@@ -10,6 +9,7 @@ use pvehatch_pve::{HostPath, Vmid, VolumeId};
 use sha2::{Digest, Sha256};
 
 use crate::config::{Handling, Holding};
+use crate::grant::Rule;
 use crate::judge::{Judge, Verdict};
 use crate::{Caller, Need};
 

@@ -49,7 +49,7 @@ use crate::alerts::Alerts;
 use crate::audit::HandEdits;
 use crate::metrics::Metrics;
 use crate::settings::Settings;
-use crate::strangers::RefusalLog;
+use crate::strangers::{PerMinute, RefusalLog};
 use crate::trust::oidc::Issuers;
 
 /// What all calls share.
@@ -59,6 +59,8 @@ pub struct Agent {
     pub alerts: Alerts,
     pub metrics: Metrics,
     pub refusals: RefusalLog,
+    /// The enrolments of which a copy has been recorded.
+    pub copies: parking_lot::Mutex<PerMinute<String>>,
     pub hand_edits: HandEdits,
     pub issuers: Issuers,
     /// Permits for transfers of images, in either direction.
@@ -89,6 +91,7 @@ impl Agent {
             alerts: Alerts::default(),
             metrics: Metrics::default(),
             refusals: RefusalLog::default(),
+            copies: PerMinute::new(usize::MAX).into(),
             hand_edits: HandEdits::default(),
             issuers: Issuers::default(),
             uploads: Limit::new("uploads", settings.limits.uploads),

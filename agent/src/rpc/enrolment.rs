@@ -1,11 +1,11 @@
 //! `EnrolmentService`.
 
-use pvehatch_host::limits::Limit;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use pvehatch_host::limits::Limit;
 use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_proto::time::to_wire;
 use pvehatch_proto::v1::enrolment_service_server::{EnrolmentService, EnrolmentServiceServer};
@@ -30,8 +30,8 @@ const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// That may try to enrol in one minute.
 const MOST_ADDRESSES: usize = 1024;
 
-/// Each trade and each issue takes the cluster's lock, which the owner needs to revoke the client.
-const LOCKS_PER_MINUTE: u32 = 120;
+/// Each is an audit record, and most take the cluster's lock, which the owner needs to revoke the client.
+const CERTIFICATES_PER_MINUTE: u32 = 120;
 
 /// Strangers can start a trade, and each holds a thread, for long if an issuer is slow.
 const TRADES_AT_ONCE: usize = 8;
@@ -40,7 +40,7 @@ pub(super) fn add_to(routes: &mut RoutesBuilder, api: &Api) {
     let service = Enrolling {
         api: api.clone(),
         failures: Arc::new(Mutex::new(PerMinute::new(MOST_ADDRESSES))),
-        locks: Arc::new(Mutex::new(PerMinute::new(usize::MAX))),
+        certificates: Arc::new(Mutex::new(PerMinute::new(usize::MAX))),
         trades: Limit::new("trades", TRADES_AT_ONCE),
     };
     routes.add_service(
@@ -53,8 +53,8 @@ struct Enrolling {
     api: Api,
     /// An invite cannot be guessed. This spares the cluster's files.
     failures: Arc<Mutex<PerMinute<IpAddr>>>,
-    /// By client, and by the identity of the owner's making that the caller's stems from.
-    locks: Arc<Mutex<PerMinute<(String, String)>>>,
+    /// By client, and by an identity of the owner's making or, apart from it, by all that it has issued.
+    certificates: Arc<Mutex<PerMinute<(String, String)>>>,
     /// Failures are not counted: many jobs share an address, and a wrong one must not shut the others out.
     trades: Limit,
 }
@@ -78,17 +78,22 @@ impl Enrolling {
         self.failures.lock().forgive(&peer.address.ip());
     }
 
-    fn count_lock(&self, client: &str, identity: &str) -> Result<()> {
+    fn count_certificate(&self, client: &str, identity: &str) -> Result<()> {
         let first = identity.split(['/', '#']).next().unwrap_or_default();
-        if self.locks.lock().admits(
-            (client.to_owned(), first.to_owned()),
-            LOCKS_PER_MINUTE,
-            Instant::now(),
-        ) {
+        let who = match identity.contains('/') {
+            true => format!("the identities that \"{first}\" has issued have"),
+            false => format!("identity \"{first}\" has"),
+        };
+        let key = (client.to_owned(), who.clone());
+        if self
+            .certificates
+            .lock()
+            .admits(key, CERTIFICATES_PER_MINUTE, Instant::now())
+        {
             return Ok(());
         }
         let message = format!(
-            "identity \"{first}\" has got {LOCKS_PER_MINUTE} certificates in this minute, which is the limit"
+            "{who} got {CERTIFICATES_PER_MINUTE} certificates in this minute, which is the limit"
         );
         Err(Error::new(Reason::LimitExceeded, message))
     }
@@ -102,7 +107,7 @@ impl Enrolling {
             ..peer.actor("TradeToken")
         };
         let traded = oidc::verify(agent, request).and_then(|token| {
-            self.count_lock(token.client.as_str(), &token.identity)?;
+            self.count_certificate(token.client.as_str(), &token.identity)?;
             Ok((token.spend(agent)?, token.job.description))
         });
         count(agent, &actor, traded.as_ref().err());
@@ -178,8 +183,10 @@ impl EnrolmentService for Enrolling {
         request: Request<RenewRequest>,
     ) -> Result<Response<RenewResponse>, Status> {
         let presented = Peer::of(&request)?.certificate.ok_or_else(not_enrolled)?;
+        let own = self.clone();
         self.api
             .unary(request, move |call, request| {
+                own.count_certificate(presented.client.as_str(), &presented.label)?;
                 let issued = trust::renew(
                     call.host(),
                     &call.agent.settings,
@@ -204,7 +211,9 @@ impl EnrolmentService for Enrolling {
         );
         self.api
             .unary(request, move |call, request| {
-                own.count_lock(parent.client.as_str(), &parent.label)?;
+                if !request.dry_run {
+                    own.count_certificate(parent.client.as_str(), &parent.label)?;
+                }
                 let (
                     Issued {
                         certificate,

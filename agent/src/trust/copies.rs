@@ -1,5 +1,7 @@
 //! Raises an alert when a certificate comes back after its renewal, which only a copy can do.
 
+use std::time::Instant;
+
 use jiff::{SignedDuration, Timestamp};
 use pvehatch_proto::v1::{Change, Event, EventKind};
 
@@ -34,17 +36,21 @@ pub fn look_for_copy(
         Some((first, _)) => format!("{PREFIX}{client}/{first}+issued/"),
         None => format!("{PREFIX}{client}/{identity}/"),
     };
-    if (is_due && Timestamp::now().duration_since(newest.since) < RENEWING_TOGETHER)
-        || !agent.alerts.open_under(&agent.host, &family).is_empty()
-    {
+    if is_due && Timestamp::now().duration_since(newest.since) < RENEWING_TOGETHER {
         return;
     }
-    let change = Change::new(
-        "certificate",
-        None,
-        Some("presented again after its renewal".to_owned()),
-    );
-    actor.record_access(&subject_of_client(client.as_str()), &change, "changed");
+    if agent
+        .copies
+        .lock()
+        .admits(presented.enrolment.clone(), 1, Instant::now())
+    {
+        let after = "presented again after its renewal".to_owned();
+        let change = Change::new("certificate", None, Some(after));
+        actor.record_access(&subject_of_client(client.as_str()), &change, "changed");
+    }
+    if !agent.alerts.open_under(&agent.host, &family).is_empty() {
+        return;
+    }
     let event = Event {
         kind: EventKind::Raised.into(),
         alert: family + &presented.enrolment,

@@ -45,19 +45,16 @@ pub fn issue_identity(
     record.forget_ended(validity.issued);
 
     let name = format!("{}/{own}", standing.identity);
-
     if name.matches('/').count() > MOST_ANCESTORS {
         let message = format!("an identity can stem from at most {MOST_ANCESTORS} others");
         return Err(Error::new(Reason::LimitExceeded, message));
     }
     let ancestors = name.match_indices('/').map(|(end, _)| &name[..end]);
     for (ancestor, most) in ancestors.zip(MOST_ISSUED) {
-        if (record
+        let family = record
             .identities()
-            .filter(|(it, _)| is_within(it, ancestor)))
-        .count()
-            > most
-        {
+            .filter(|(it, _)| is_within(it, ancestor));
+        if family.count() > most {
             let message = format!(
                 "identity \"{ancestor}\" has issued {most} that have not ended, which is the limit"
             );

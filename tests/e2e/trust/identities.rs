@@ -229,6 +229,8 @@ fn issued_identities_raise_one_alert_together_which_hides_none_of_their_parent()
         .ok()
         .prints("identity \"default\"");
     assert_eq!(alerts.stdout.matches("has been copied").count(), 2);
+    let log = sb.cli(["log"]).ok();
+    assert_eq!(log.stdout.matches("presented again").count(), 3);
 }
 
 #[test]

@@ -1,8 +1,11 @@
 //! CI jobs, which trade their OIDC tokens. The agent's own tests have the checks of a single token.
 
 use std::fs;
+use std::sync::{Arc, Mutex};
 
-use pvehatch_tests::{CLIENT, HttpServer, Issuer, Reply, Run, Sandbox, run, wait_until};
+use pvehatch_tests::{
+    Background, CLIENT, HttpServer, Issuer, Reply, Run, Sandbox, run, wait_until,
+};
 use serde_json::{Value, json};
 
 const MAIN: [&str; 2] = ["--claim", "ref=refs/heads/main"];
@@ -318,6 +321,8 @@ fn one_value_gives_hcp_terraforms_plan_phase_only_the_read_only_identity() {
         )
     };
     add("plan").fails("terraform_run_phase is \"plan\"");
+    issuer.trust(&sb, &["--identity", "ci-read-only"]);
+    add("plan").fails("terraform_run_phase is \"plan\"");
     issuer.trust(&sb, &["--read-only"]);
     add("plan").fails("this identity of it is read-only");
     add("apply").ok();
@@ -334,4 +339,29 @@ fn wrong_and_replayed_tokens_shut_out_no_good_one_and_no_join() {
     }
     job(&sb, &login, &issuer.token(json!({})), &["status"]).ok();
     sb.enrol("other", ["--guests", "100"]);
+}
+
+#[test]
+fn once_an_issuer_has_failed_only_one_job_waits_for_it() {
+    let (sb, gate) = (Sandbox::start(), Arc::new(Mutex::new(())));
+    let shared = gate.clone();
+    let server = HttpServer::start(move |_| {
+        drop(shared.lock());
+        Reply::status(404)
+    });
+    let trust = ["client", "trust", CLIENT, "--claim", "sub=a", "--issuer"];
+    let login = sb
+        .agent_cli(trust.into_iter().chain([&*server.url("")]))
+        .ok()
+        .stdout;
+    let (login, token) = (login.trim(), Issuer::start().token(json!({})));
+    job(&sb, login, &token, &["status"]).fails("404");
+
+    let (closed, asked) = (gate.lock(), server.requests().len());
+    let mut first = sb.as_job("pvehatch", login);
+    let first = Background::start(first.env("PVEHATCH_OIDC_TOKEN", &token).arg("status"));
+    wait_until("the first job asks", || server.requests().len() > asked);
+    job(&sb, login, &token, &["status"]).fails("slow to answer");
+    drop(closed);
+    first.wait().fails("404");
 }

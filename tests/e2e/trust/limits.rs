@@ -1,5 +1,7 @@
+use pvehatch_proto::v1::audit_service_client::AuditServiceClient;
+use pvehatch_proto::v1::enrolment_service_client::EnrolmentServiceClient;
 use pvehatch_proto::v1::event_service_client::EventServiceClient;
-use pvehatch_proto::v1::{ErrorReason, WatchRequest};
+use pvehatch_proto::v1::{ErrorReason, ListAuditRecordsRequest, RenewRequest, WatchRequest};
 use pvehatch_tests::{Fault, PATIENCE, Sandbox, wait_until};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
@@ -95,6 +97,39 @@ async fn strangers_cannot_flood_the_audit_log_or_hide_a_revoked_client() {
     assert_eq!(count("needs a client certificate"), 10);
     assert_eq!(count("has been revoked"), 10);
     assert_eq!(count("not all are recorded"), 1);
+}
+
+#[tokio::test]
+async fn a_clients_refusals_neither_flood_the_audit_log_nor_hide_anothers() {
+    let sb = node("");
+    for (name, calls) in [("loud", 1050), ("quiet", 1)] {
+        let identity = Identity::enrolled(&sb, name, &[]).await;
+        let mut audit = AuditServiceClient::new(identity.connect(&sb).await);
+        for _ in 0..calls {
+            let request = ListAuditRecordsRequest {
+                vmids: vec![777],
+                ..Default::default()
+            };
+            audit.list_audit_records(request).await.unwrap_err();
+        }
+    }
+    let log = sb.agent_log();
+    let count = |text: &str| log.lines().filter(|line| line.contains(text)).count();
+    assert_eq!(count("guest 777"), 1001);
+    assert_eq!(count("too many calls of this client"), 1);
+}
+
+#[tokio::test]
+async fn an_issued_identity_that_renews_without_end_is_stopped_and_its_parent_is_not() {
+    let sb = node("");
+    let parent = Identity::enrolled(&sb, "ci", &[]).await;
+    let child = parent.issue(&sb).await.unwrap();
+    let mut enrolment = EnrolmentServiceClient::new(child.connect(&sb).await);
+    for _ in 0..120 {
+        enrolment.renew(RenewRequest::default()).await.unwrap_err();
+    }
+    assert_eq!(reason(child.renew(&sb).await), ErrorReason::LimitExceeded);
+    parent.issue(&sb).await.unwrap();
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use pvehatch_proto::v1::enrolment_service_client::EnrolmentServiceClient;
 use pvehatch_proto::v1::node_service_client::NodeServiceClient;
 use pvehatch_proto::v1::{
     self, Credentials, EnrolRequest, ErrorReason, GetStatusRequest, GetStatusResponse, Invite,
-    RenewRequest,
+    IssueIdentityRequest, RenewRequest,
 };
 use pvehatch_tests::Sandbox;
 use rcgen::{CertificateParams, KeyPair};
@@ -80,6 +80,19 @@ impl Identity {
         };
         let response = EnrolmentServiceClient::new(self.connect(sb).await)
             .renew(request)
+            .await?;
+        Ok(self.with(response.into_inner().credentials.unwrap()))
+    }
+
+    /// An identity that this one has issued, with the same key.
+    pub async fn issue(&self, sb: &Sandbox) -> Result<Self, Status> {
+        let request = IssueIdentityRequest {
+            signing_request: self.signing_request(&CertificateParams::default()),
+            lifetime_seconds: 3600,
+            ..Default::default()
+        };
+        let response = EnrolmentServiceClient::new(self.connect(sb).await)
+            .issue_identity(request)
             .await?;
         Ok(self.with(response.into_inner().credentials.unwrap()))
     }

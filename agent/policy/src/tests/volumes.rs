@@ -91,3 +91,19 @@ fn a_new_vm_is_placed_only_by_a_client_that_has_it_and_its_pool() {
     world.refuses("", place(201), "--add-pool ci");
     world.refuses(pool, place(5000), "--add-guests 5000");
 }
+
+#[test]
+fn a_clone_that_got_a_device_of_this_node_meanwhile_is_not_placed_on_another() {
+    let mut world = World::new("", "");
+    let place = || Step::PlaceVm {
+        vmid: id(201),
+        left: pvehatch_model::Placement {
+            pool: None,
+            node: Some("pve2".parse().unwrap()),
+        },
+    };
+    world.guest(GuestKind::Vm, 201, "cores: 2");
+    world.passes("", place());
+    world.guest(GuestKind::Vm, 201, "hostpci0: 0000:01:00.0");
+    world.refuses("", place(), "to another node");
+}

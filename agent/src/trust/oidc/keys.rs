@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use jsonwebtoken::jwk::{AlgorithmParameters, Jwk, PublicKeyUse};
@@ -68,21 +69,33 @@ impl Keys {
 
 /// Only an issuer that the owner has named gets an entry.
 #[derive(Default)]
-pub struct Issuers(Mutex<HashMap<String, Arc<Mutex<Known>>>>);
+pub struct Issuers(Mutex<HashMap<String, Arc<Known>>>);
 
 struct Known {
-    fetched: Option<(Instant, Keys)>,
-    fetches: PerMinute<()>,
+    fetched: Mutex<Option<(Instant, Keys)>>,
+    /// Locked during a fetch.
+    fetches: Mutex<PerMinute<()>>,
+    has_failed: AtomicBool,
+}
+
+impl Known {
+    fn kept(&self) -> Option<Keys> {
+        let fetched = self.fetched.lock().clone();
+        fetched
+            .filter(|(time, _)| time.elapsed() < LONGEST_KEPT)
+            .map(|(_, keys)| keys)
+    }
 }
 
 impl Issuers {
     /// Fetches them anew if they are old, or lack the key with this id.
     pub(super) fn keys(&self, agent: &Agent, issuer: &str, id: Option<&str>) -> Result<Keys> {
         let new = || {
-            Arc::new(Mutex::new(Known {
-                fetched: None,
-                fetches: PerMinute::new(1),
-            }))
+            Arc::new(Known {
+                fetched: Mutex::default(),
+                fetches: Mutex::new(PerMinute::new(1)),
+                has_failed: AtomicBool::default(),
+            })
         };
         let known = self
             .0
@@ -90,28 +103,32 @@ impl Issuers {
             .entry(issuer.to_owned())
             .or_insert_with(new)
             .clone();
+        let sufficient = || known.kept().filter(|it| it.named(id).next().is_some());
+        if let Some(keys) = sufficient() {
+            return Ok(keys);
+        }
         let unavailable = |cause: &str| {
             let message = format!("the node cannot get the keys of {issuer}: {cause}");
             Error::new(Reason::DownloadFailed, message).hint(
                 "if it cannot reach the issuer, give `pvehatchd client trust` the keys with --keys",
             )
         };
-        // Those who wait hold threads, and need no certificate.
-        let known = known.try_lock_for(Duration::from_secs(20));
-        let mut known = known.ok_or_else(|| unavailable("the issuer is slow to answer"))?;
-        let kept = known
-            .fetched
-            .clone()
-            .filter(|(time, _)| time.elapsed() < LONGEST_KEPT)
-            .map(|(_, keys)| keys);
-        let suffices = kept
-            .as_ref()
-            .is_some_and(|it| it.named(id).next().is_some());
-        if suffices || !known.fetches.admits((), FETCHES_PER_MINUTE, Instant::now()) {
-            return kept.ok_or_else(|| unavailable("the last tries have failed; wait a minute"));
+        // Those who wait need no certificate, and hold places that other issuers' jobs need.
+        let patience = if known.has_failed.load(Ordering::Relaxed) {
+            0
+        } else {
+            20
+        };
+        let fetches = known.fetches.try_lock_for(Duration::from_secs(patience));
+        let mut fetches = fetches.ok_or_else(|| unavailable("the issuer is slow to answer"))?;
+        if sufficient().is_some() || !fetches.admits((), FETCHES_PER_MINUTE, Instant::now()) {
+            return (known.kept())
+                .ok_or_else(|| unavailable("the last tries have failed; wait a minute"));
         }
-        let keys = fetch(agent, issuer).map_err(|it| unavailable(it.message()))?;
-        known.fetched = Some((Instant::now(), keys.clone()));
+        let keys = fetch(agent, issuer);
+        known.has_failed.store(keys.is_err(), Ordering::Relaxed);
+        let keys = keys.map_err(|it| unavailable(it.message()))?;
+        *known.fetched.lock() = Some((Instant::now(), keys.clone()));
         Ok(keys)
     }
 }

@@ -9,7 +9,7 @@ mod token;
 
 use std::time::Duration;
 
-use pvehatch_model::error::Result;
+use pvehatch_model::error::{Reason, Result};
 use pvehatch_proto::v1::TradeTokenRequest;
 
 pub use self::binding::{Binding, bind};
@@ -58,8 +58,13 @@ fn verify_as<'a>(
             job,
         }),
         // HCP Terraform has one PVEHATCH_OIDC for a run's plan and its apply.
-        Err(error) if binding.is_for_an_apply_phase() && identity == request.identity => {
-            verify_as(agent, request, format!("{identity}-read-only")).map_err(|_| error)
+        Err(error)
+            if error.reason() == Reason::TokenRejected
+                && binding.is_for_an_apply_phase()
+                && identity == request.identity =>
+        {
+            let other = verify_as(agent, request, format!("{identity}-read-only")).ok();
+            other.filter(|it| it.enrolment.terms.read_only).ok_or(error)
         }
         Err(error) => Err(error),
     }
