@@ -70,17 +70,14 @@ pub fn run(node: &Node, args: &[&str]) -> Result<()> {
     perl::fork();
     say(format!("update VM {}:{summary}", guest.vmid));
 
+    // Proxmox writes after each key, so a failure or a death leaves the earlier ones pending.
     for key in &deletes {
         queue_delete(guest, &mut config, key)?;
+        guest.store(&config)?;
     }
     for (key, value) in &call.values {
-        if let Err(error) = queue(guest, &mut config, &call, key, value) {
-            // Proxmox has written each earlier key by now, and leaves them pending.
-            if !config.pending.is_empty() || !config.pending_deletes.is_empty() {
-                guest.store(&config)?;
-            }
-            return Err(error);
-        }
+        queue(guest, &mut config, &call, key, value)?;
+        guest.store(&config)?;
     }
     config.tidy_pending();
     guest.store(&config)?;
