@@ -210,10 +210,12 @@ impl HttpServer {
         let relay = async move {
             let listener = tokio::net::TcpListener::from_std(listener)?;
             while let Ok((client, _)) = listener.accept().await {
-                if let Ok(mut client) = acceptor.accept(client).await {
+                let handshake = acceptor.accept(client);
+                tokio::spawn(async move {
+                    let mut client = handshake.await?;
                     let mut server = tokio::net::TcpStream::connect(behind).await?;
-                    let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
-                }
+                    tokio::io::copy_bidirectional(&mut client, &mut server).await
+                });
             }
             io::Result::Ok(())
         };

@@ -81,7 +81,7 @@ impl Claimant {
         self.has_begun.store(true, Relaxed);
     }
 
-    fn has_begun(&self) -> bool {
+    pub fn has_begun(&self) -> bool {
         self.has_begun.load(Relaxed)
     }
 

@@ -82,31 +82,28 @@ impl Judge<'_> {
         })
     }
 
-    /// Every team's clones inherit a template's snippets, which none of them can change, and may keep or drop them.
-    fn is_a_templates(&self, volume: &VolumeId, holding: &Holding<'_>) -> Result<bool, Unanswered> {
+    /// Every team's clones inherit a template's snippets, which none of them can change, and may name or drop them.
+    fn is_a_templates(&self, volume: &VolumeId) -> Result<bool, Unanswered> {
         let has_templates = self
             .caller
             .grant()
             .is_some_and(|it| it.is_on(Rule::Template));
         let is_offered = |used: &Use| self.caller.has_template(used.vmid);
         Ok(self.is_of_template
-            || (has_templates
-                && holding.handling != Handling::Give
-                && self.facts.snippet_uses(volume)?.iter().any(is_offered)))
+            || (has_templates && self.facts.snippet_uses(volume)?.iter().any(is_offered)))
     }
 
     /// Taking it from a guest.
-    fn drop_snippet(&self, volume: &VolumeId, holding: &Holding<'_>) -> Verdict {
-        match self.is_a_templates(volume, holding)? {
+    fn drop_snippet(&self, volume: &VolumeId) -> Verdict {
+        match self.is_a_templates(volume)? {
             true => Ok(()),
             false => Ok(require_name(self.caller, volume)?),
         }
     }
 
     /// Handing it to a guest, which can read it.
-    fn snippet(&self, volume: &VolumeId, holding: &Holding<'_>) -> Verdict {
-        let action = &holding.action();
-        let (file, uses) = if self.is_a_templates(volume, holding)? {
+    fn snippet(&self, volume: &VolumeId, action: &str) -> Verdict {
+        let (file, uses) = if self.is_a_templates(volume)? {
             self.require(Need::Storage(&volume.storage()), action)?;
             self.plain_snippet(volume, action)?
         } else {
@@ -196,8 +193,8 @@ impl Judge<'_> {
             (Some(_), Handling::Take) => Ok(()),
             (Some(_), Handling::Keep | Handling::Inherit) => storage(),
             (Some(_), Handling::Give) if self.steps.iter().any(is_written) => storage(),
-            (None, Handling::Take) => self.drop_snippet(volume, holding),
-            (Some(_), Handling::Give) | (None, _) => self.snippet(volume, holding),
+            (None, Handling::Take) => self.drop_snippet(volume),
+            (Some(_), Handling::Give) | (None, _) => self.snippet(volume, &holding.action()),
         }
     }
 
@@ -216,10 +213,8 @@ impl Judge<'_> {
         match granted.or(snippets.first()) {
             None => Ok(approved
                 .map_err(|it| it.hint("or name a snippet's path, which needs no --args"))?),
-            Some(volume) if holding.handling == Handling::Take => {
-                self.drop_snippet(volume, holding)
-            }
-            Some(volume) => self.snippet(volume, holding),
+            Some(volume) if holding.handling == Handling::Take => self.drop_snippet(volume),
+            Some(volume) => self.snippet(volume, action),
         }
     }
 

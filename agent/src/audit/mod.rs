@@ -114,14 +114,14 @@ impl Actor {
 
     /// Records a call that was refused, or that failed.
     pub fn record_error(&self, error: &v1::Error) {
-        self.failure(error, error.vmid).write();
+        self.record_error_about(None, error);
     }
 
     /// Records a refused try to become this client, which that client may read.
     pub fn record_error_about(&self, client: Option<&str>, error: &v1::Error) {
         Record {
             subject: client.map(subject_of_client),
-            ..self.failure(error, None)
+            ..self.failure(error, error.vmid)
         }
         .write();
     }

@@ -260,7 +260,8 @@ impl Call {
         self.user_data.rest();
         let name = name.to_string();
         let mut guard = self.agent.locks.wait_for(name.clone(), self.claimant())?;
-        guard.note = (self.remote.as_ref()).map(|it| it.connection.under_way.add(&name));
+        let work = (name, self.claimant().clone());
+        guard.note = (self.remote.as_ref()).map(|it| it.connection.under_way.add(work));
         Ok(guard)
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pvehatch_host::Requester;
+use pvehatch_host::{Claimant, Requester};
 use pvehatch_model::error::{Error, Reason, Result};
 use pvehatch_policy::{Caller, Need};
 use pvehatch_pve::Vmid;
@@ -14,9 +14,9 @@ use super::call::Authenticate;
 #[derive(Default)]
 pub struct Connection {
     /// The causes of its calls' waits.
-    pub waits: Notes,
-    /// The names of the locks that its calls hold.
-    pub under_way: Notes,
+    pub waits: Notes<String>,
+    /// The names of the locks that its calls hold, and for which work.
+    pub under_way: Notes<(String, Claimant)>,
     /// Cancelled once its calls are to begin nothing further.
     pub interrupted: CancellationToken,
     /// Cancelled once its certificate is no longer good.
@@ -24,33 +24,34 @@ pub struct Connection {
 }
 
 /// Lines, each of which is listed for as long as its [`Note`] lives.
-#[derive(Default)]
-pub struct Notes(watch::Sender<Vec<String>>);
+pub struct Notes<T>(watch::Sender<Vec<Arc<T>>>);
 
-pub struct Note {
-    notes: watch::Sender<Vec<String>>,
-    line: String,
+pub struct Note<T> {
+    notes: watch::Sender<Vec<Arc<T>>>,
+    line: Arc<T>,
 }
 
-impl Notes {
-    pub(super) fn add(&self, line: &str) -> Note {
-        let (notes, line) = (self.0.clone(), line.to_owned());
+impl<T> Default for Notes<T> {
+    fn default() -> Self {
+        Self(watch::Sender::default())
+    }
+}
+
+impl<T> Notes<T> {
+    pub(super) fn add(&self, line: T) -> Note<T> {
+        let (notes, line) = (self.0.clone(), Arc::new(line));
         notes.send_modify(|lines| lines.push(line.clone()));
         Note { notes, line }
     }
 
-    pub fn follow(&self) -> watch::Receiver<Vec<String>> {
+    pub fn follow(&self) -> watch::Receiver<Vec<Arc<T>>> {
         self.0.subscribe()
     }
 }
 
-impl Drop for Note {
+impl<T> Drop for Note<T> {
     fn drop(&mut self) {
-        self.notes.send_modify(|lines| {
-            if let Some(index) = lines.iter().position(|it| *it == self.line) {
-                lines.remove(index);
-            }
-        });
+        (self.notes).send_modify(|lines| lines.retain(|it| !Arc::ptr_eq(it, &self.line)));
     }
 }
 
@@ -104,6 +105,6 @@ impl Requester for Remote {
     }
 
     fn tell_of_wait(&self, cause: &str) -> Box<dyn Send> {
-        Box::new(self.connection.waits.add(cause))
+        Box::new(self.connection.waits.add(cause.to_owned()))
     }
 }

@@ -23,7 +23,7 @@ pub struct LockGuard<'a> {
     name: String,
     permit: Option<Permit>,
     /// Shows it among what its connection has under way.
-    pub(super) note: Option<Note>,
+    pub(super) note: Option<Note<(String, Claimant)>>,
 }
 
 impl Locks {

@@ -4,6 +4,7 @@
 //! and judges the rest, with a blank in the place of each such thing. So what it lists follows from
 //! the request and from what the caller may see already, and tells nothing else of the node.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use pvehatch_model::container::{BindSource, SourceState};
@@ -61,7 +62,7 @@ pub(super) fn completed(call: &Call, error: Error, rehearse: impl FnOnce(&mut Re
 }
 
 /// Fits an error for the client: its advice names this node. It says of each missing entry which part
-/// needs it, and marks an id that another client may change. Which client that is, only the owner learns.
+/// needs it, and marks an id or an image that is another client's. Which client that is, only the owner learns.
 pub fn marked(call: &Call, error: Error) -> Error {
     let mut error = v1::Error::from(error);
     if let Ok(node) = call.host().node() {
@@ -71,19 +72,18 @@ pub fn marked(call: &Call, error: Error) -> Error {
     if edits.is_empty() {
         return error.into();
     }
-    let guest = |edit: &GrantEdit| {
-        edit.value
-            .as_ref()
-            .filter(|_| matches!(edit.flag.as_str(), "--add-guests" | "--add-template"))?
-            .parse()
-            .ok()
-    };
-    if edits.iter().any(|it| guest(it).is_some()) {
-        let others = other_clients(call, call.caller.name());
-        for edit in &mut edits {
-            edit.in_other_grant = guest(edit)
-                .is_some_and(|vmid| others.iter().any(|it| it.allows(Need::Guest(vmid))));
-        }
+    let others = LazyCell::new(|| other_clients(call, call.caller.name()));
+    for edit in &mut edits {
+        let value = edit.value.as_deref().unwrap_or_default();
+        edit.in_other_grant = match edit.flag.as_str() {
+            "--add-guests" | "--add-template" => value
+                .parse()
+                .is_ok_and(|vmid| others.iter().any(|it| it.allows(Need::Template(vmid)))),
+            "--add-image" => others.iter().any(|it| {
+                it.grant().is_some_and(|it| it.is_on(Rule::Image)) && it.allows(Need::Image(value))
+            }),
+            _ => false,
+        };
     }
     error.set_missing(call.caller.name(), &edits);
     error.into()

@@ -112,7 +112,12 @@ impl<'a> Clients<'a> {
             ),
             _ => (
                 format!("identity \"{label}\" of client \"{client}\""),
-                "get a new identity in the way that this one was made".to_owned(),
+                match label.contains(['/', '#']) {
+                    true => "get a new identity in the way that this one was made".to_owned(),
+                    false => format!(
+                        "to enrol it again, run on the node: pvehatchd client invite {client} --identity {label}"
+                    ),
+                },
             ),
         };
         if validity.expires < Timestamp::now() {

@@ -69,7 +69,11 @@ fn a_repeat_follows_the_vms_own_files_and_state() {
     assert_follows(sb, || sb.remove(RECORD));
 
     // QEMU is launched anew after the record's time, and then dies and leaves its pid file.
-    sb.write(RECORD, &own);
+    let part = json!({"sha1": "0", "text": ""});
+    let dns = json!({"nameservers": [], "search": []});
+    let seed = json!({"format": "nocloud", "instance_id": "earlier", "user": part, "network": part, "dns": dns});
+    let basis = json!({"seed_disk": {"seed": seed}}).to_string();
+    sb.write(RECORD, own.replace("\"creation\"", &basis));
     sb.set_running(201, true);
     let pid_file = fs::File::options().write(true).open(sb.path(PID_FILE));
     let (pid_file, later) = (pid_file.unwrap(), UNIX_EPOCH + Duration::from_secs(1 << 32));

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use pvehatch_tests::{Run, Sandbox, qcow2};
+use pvehatch_tests::{CLIENT, Run, Sandbox, qcow2};
 
 fn teams() -> (Sandbox, [PathBuf; 2]) {
     let sb = crate::cluster();
@@ -41,6 +41,8 @@ fn both_clone_the_template_and_neither_can_do_more_with_it() {
 
     apply(&sb, &b, "vms: {402: {create: {clone: 300}}}").fails("--add-template 300");
     apply(&sb, &a, "vms: {900: {cores: 3}}").fails("may not use guest 900");
+    sb.agent_cli(["client", "revoke", CLIENT]).ok();
+    apply(&sb, &a, "vms: {900: {cores: 3}}").fails("900 is in another client's grant");
     apply(
         &sb,
         &a,
@@ -69,7 +71,9 @@ fn each_uses_the_others_images_and_replaces_only_its_own() {
     sb.file("raw", [1; 4096]);
     image(&b, "put raw --storage local --name a-os.qcow2 --replace")
         .fails("--add-image a-os.qcow2");
-    image(&b, "remove local:import/a-os.qcow2").fails("--add-image a-os.qcow2");
+    image(&b, "remove local:import/a-os.qcow2")
+        .fails("--add-image a-os.qcow2")
+        .warns("is in another client's grant");
     apply(&sb, &b, "vms: {400: {create: {storage: local}, disks: {scsi0: {image: 'local:import/a-os.qcow2'}}}}").ok();
     image(&a, "remove local:import/a-os.qcow2").ok();
 }

@@ -51,6 +51,20 @@ fn ctrl_c_says_which_guests_are_finished_and_which_are_not_begun() {
 }
 
 #[test]
+fn ctrl_c_promises_no_guest_that_only_waits_for_a_tool() {
+    let sb = with_containers("[limits]\ntool_processes = 1", GUESTS);
+    sb.fault("pct set", Fault::Hang);
+    sb.file("m.yaml", manifest(GUESTS, TUN));
+    let client = sb.spawn_cli(["apply", "-f", "m.yaml"]);
+    wait_until("some wait", || client.stderr().contains("tool processes"));
+    client.signal(Signal::SIGINT);
+    wait_until("it answers", || client.stderr().contains("finishes"));
+    sb.clear_faults();
+    let ended = client.wait().exits(130).prints("1 changed, 9 not begun");
+    ended.warns(&format!("finishes guest {}, and begins", changed(&sb)[0]));
+}
+
+#[test]
 fn after_a_second_ctrl_c_a_later_apply_still_has_the_last_word() {
     let (sb, mut client) = under_way();
     wait_until("it has left", || {

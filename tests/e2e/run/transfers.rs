@@ -64,7 +64,7 @@ fn an_upload_is_stored_whole_under_proxmoxs_name_or_not_at_all() {
     let long = "a".repeat(3 << 20);
     refused(
         upload(&front, "local", &[iso, ("a", &long)], &image, END),
-        403,
+        400,
         "2 MiB",
     );
     assert!(!sb.exists(stored));

@@ -52,6 +52,11 @@ fn each_has_its_own_name_in_the_log_and_its_own_revocation() {
     for identity in [&laptop, &child, &grandchild] {
         sb.cli_as(identity, ["status"]).fails("has been revoked");
     }
+    sb.cli_as(&laptop, ["status"])
+        .fails("client invite sandbox --identity laptop");
+    sb.cli_as(&child, ["identity", "show"])
+        .ok()
+        .prints("identity laptop/a\n");
     sb.cli_as(&runner, ["status"])
         .ok()
         .prints("identity \"laptop2\"");

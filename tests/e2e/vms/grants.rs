@@ -135,7 +135,7 @@ fn another_guests_disk_template_or_snippet_is_no_source() {
     assert_refused(
         &sb,
         &vm(150, "create: { clone: 5000 }"),
-        "--add-guests 5000",
+        "--add-template 5000",
     );
     let theirs = vm(
         200,

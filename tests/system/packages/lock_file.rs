@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use pvehatch_tests::{HttpServer, Reply, Run, require_tool, run};
 use serde_json::json;
@@ -23,6 +24,8 @@ fn tofu_takes_one_lock_file_however_the_provider_is_installed() {
 
 /// Serves the release's files and, under `/registry`, what a registry would make of them.
 fn site() -> HttpServer {
+    // To pack it takes longer than Terraform waits for an answer.
+    LazyLock::force(&RELEASE);
     HttpServer::start(|request| {
         let name = format!("{PROVIDER}_{VERSION}");
         let read = |path: &str| fs::read_to_string(RELEASE.join(path)).unwrap();

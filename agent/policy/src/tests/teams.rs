@@ -84,12 +84,7 @@ fn a_templates_snippet_is_inherited_whoever_else_has_but_is_never_code_or_writab
         script: None,
         volume: SNIPPET.parse().unwrap(),
     };
-    for step in [
-        remove,
-        world.set(200, "cicustom", &format!("user={SNIPPET}")),
-    ] {
-        world.refuses(&with_name, step, "every guest that uses it");
-    }
+    world.refuses(&with_name, remove, "every guest that uses it");
     let script = SnippetFile {
         is_regular: true,
         is_executable: true,
@@ -103,19 +98,16 @@ fn a_templates_snippet_is_inherited_whoever_else_has_but_is_never_code_or_writab
 }
 
 #[test]
-fn a_clone_may_keep_drop_and_pass_on_its_templates_snippet_and_no_other() {
+fn a_guest_may_get_drop_and_pass_on_a_templates_snippet_and_no_other() {
     let line = format!("cicustom: vendor={SNIPPET}");
     let grant = format!("{GRANT}\nsnippets = ['own']");
     for (template, is_allowed) in [(line.as_str(), true), ("", false)] {
         let mut world = with_template(template);
         world.guest(GuestKind::Vm, 200, &line);
+        world.guest(GuestKind::Vm, 202, "cores: 2");
         world.guest(GuestKind::Vm, 5000, &line);
         for step in [
-            world.set(
-                200,
-                "cicustom",
-                &format!("user=bulk:snippets/own,vendor={SNIPPET}"),
-            ),
+            world.set(202, "cicustom", &format!("vendor={SNIPPET}")),
             world.set(200, "cicustom", "user=bulk:snippets/own"),
             clone(201, 200),
         ] {

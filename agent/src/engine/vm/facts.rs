@@ -19,7 +19,7 @@ use crate::engine::look_up::script;
 use crate::engine::{Call, image};
 
 /// How many clones of clones one manifest may make. Each plans all of its sources anew.
-const LONGEST_CHAIN: usize = 8;
+const LONGEST_CHAIN: usize = 10;
 
 /// One VM of one call.
 #[derive(Clone, Copy)]
@@ -299,10 +299,9 @@ impl WantedVm<'_> {
         let action = format_args!("clone guest {source}");
         self.call.caller.require(Need::Guest(source), action)?;
         let sources = |spec: &&VmSpec| manifest.vms.get(&spec.clone_source()?);
-        if std::iter::successors(Some(spec), sources)
-            .nth(LONGEST_CHAIN)
-            .is_some()
-        {
+        let earlier = std::iter::successors(Some(spec), sources);
+        let mut clones = earlier.filter(|it| it.clone_source().is_some());
+        if clones.nth(LONGEST_CHAIN - 1).is_some() {
             let message = format!("a manifest can chain at most {LONGEST_CHAIN} clones");
             return Err(Error::new(Reason::LimitExceeded, message));
         }

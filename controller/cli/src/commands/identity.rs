@@ -54,6 +54,7 @@ struct IssueArgs {
 #[derive(Serialize)]
 pub struct Summary<'a> {
     client: &'a str,
+    identity: String,
     cluster: Option<&'a str>,
     path: Option<String>,
     expire_time: Option<jiff::Timestamp>,
@@ -64,6 +65,7 @@ impl<'a> Summary<'a> {
     pub fn of(identity: &'a Identity, source: &IdentitySource) -> Self {
         Self {
             client: identity.client(),
+            identity: identity.name().unwrap_or_else(|| "default".to_owned()),
             cluster: identity.cluster(),
             path: matches!(source, IdentitySource::File(_)).then(|| source.to_string()),
             expire_time: identity.expire_time(),
@@ -77,8 +79,8 @@ impl<'a> Summary<'a> {
         });
 
         let mut text = format!(
-            "client   {}\nfrom     {source}\nexpires  {expiry}",
-            self.client
+            "client   {}\nidentity {}\nfrom     {source}\nexpires  {expiry}",
+            self.client, self.identity
         );
         for node in self.nodes {
             let addresses = Vec::from_iter(node.all_addresses().map(String::as_str));

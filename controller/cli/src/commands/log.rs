@@ -1,6 +1,6 @@
 //! `pvehatch log`.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -75,17 +75,18 @@ pub async fn run(args: Args, ctx: &Context) -> Result<Exit> {
 
 /// A start is news only if nothing came of it.
 fn without_ended_starts(records: &[AuditRecord]) -> impl Iterator<Item = &AuditRecord> {
-    let mut ended = HashSet::new();
+    let mut ended = HashMap::<_, usize>::new();
     let mut kept = Vec::from_iter(records.iter().rev());
     kept.retain(|it| {
         let change = (&it.node, &it.client, &it.peer, &it.subject, &it.key);
-        match it.result.as_str() {
-            "started" => !ended.remove(&change),
-            _ => {
-                ended.insert(change);
-                true
-            }
-        }
+        let ends = ended.entry(change).or_default();
+        let (is_start, has_ended) = (it.result == "started", *ends > 0);
+        *ends = if is_start {
+            ends.saturating_sub(1)
+        } else {
+            *ends + 1
+        };
+        !(is_start && has_ended)
     });
     kept.into_iter().rev()
 }
@@ -159,8 +160,11 @@ mod tests {
             result: result.into(),
             ..AuditRecord::default()
         };
-        let records = ["started", "started", "changed", "started"].map(record);
+        let records = [
+            "started", "started", "started", "changed", "changed", "started",
+        ]
+        .map(record);
         let shown = Vec::from_iter(without_ended_starts(&records).map(|it| &it.result));
-        assert_eq!(shown, ["started", "changed", "started"]);
+        assert_eq!(shown, ["started", "changed", "changed", "started"]);
     }
 }

@@ -172,6 +172,14 @@ impl Identity {
         secret
     }
 
+    /// Its name among its client's identities. `None` if the certificate has none, as the default one may.
+    pub fn name(&self) -> Option<String> {
+        let der = CertificateDer::from_pem_slice(self.certificate().as_bytes()).ok()?;
+        let (_, certificate) = x509_parser::parse_x509_certificate(&der).ok()?;
+        let name = certificate.subject().iter_organization().next()?;
+        Some(name.as_str().ok()?.to_owned())
+    }
+
     /// When the certificate expires. `None` if it cannot be read.
     pub fn expire_time(&self) -> Option<jiff::Timestamp> {
         Some(*validity(self.certificate())?.end())

@@ -103,8 +103,8 @@ fn a_vms_setting_past_a_limit_is_refused() {
     ] {
         refused(sb, format!("vms: {{200: {{{settings}}}}}"), limit);
     }
-    let chain = each(201..210, |it| {
+    let chain = each(201..212, |it| {
         format!("{it}: {{create: {{clone: {}}}}},", it - 1)
     });
-    refused(sb, format!("vms: {{{chain}}}"), "at most 8 clones");
+    refused(sb, format!("vms: {{{chain}}}"), "at most 10 clones");
 }

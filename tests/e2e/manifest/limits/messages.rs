@@ -3,6 +3,7 @@
 use futures_util::stream::iter;
 use pvehatch_client::{Client, Connection, IdentitySource, Result, stub};
 use pvehatch_proto::v1::cloud_init_service_client::CloudInitServiceClient;
+use pvehatch_proto::v1::config_service_client::ConfigServiceClient;
 use pvehatch_proto::v1::enrolment_service_client::EnrolmentServiceClient;
 use pvehatch_proto::v1::exec_service_client::ExecServiceClient;
 use pvehatch_proto::v1::image_service_client::ImageServiceClient;
@@ -55,6 +56,17 @@ fn a_request_past_its_limit_is_refused() {
             ..Default::default()
         };
         stub!(EnrolmentServiceClient, node).enrol(request).await?;
+        Ok(())
+    });
+    refused(sb, "2048 keys", |node| async move {
+        let change = Some(v1::ConfigChange {
+            vmid: 200,
+            kind: v1::GuestKind::Vm.into(),
+            delete: vec!["name".into(); 2049],
+            ..Default::default()
+        });
+        let request = v1::SetConfigRequest { change };
+        stub!(ConfigServiceClient, node).set_config(request).await?;
         Ok(())
     });
     refused(sb, "64 KiB", |node| async move {
