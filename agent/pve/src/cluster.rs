@@ -197,6 +197,15 @@ mod tests {
     }
 
     #[test]
+    fn a_version_proves_nothing_without_the_start_of_its_pmxcfs() {
+        let list = br#"{"version":2,"ids":{"100":{"node":"a","type":"lxc","version":1}}}"#;
+        let mut guest = VmList::parse(list).unwrap().guests.pop_first().unwrap().1;
+        assert!(!guest.is_unchanged_since(&guest));
+        guest.counted_since = Some(1);
+        assert!(guest.is_unchanged_since(&guest));
+    }
+
+    #[test]
     fn a_vmlist_may_be_empty_or_list_ids_that_cannot_run() {
         let stray = br#"{"version":2,"ids":{"5":{"node":"a","type":"lxc","version":1}}}"#;
         assert!(VmList::parse(stray).unwrap().guests.is_empty());

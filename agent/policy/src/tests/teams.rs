@@ -157,3 +157,9 @@ fn the_first_image_pattern_narrows_a_grant() {
     assert!(one.narrows(&none) && one.narrows(&two));
     assert!(!none.narrows(&one) && !two.narrows(&one));
 }
+
+#[test]
+fn an_empty_list_of_images_is_not_taken_for_all_of_them() {
+    let error = crate::grant::Grant::parse(b"format = 1\nimages = []").unwrap_err();
+    assert!(error.contains("would allow every image"), "{error}");
+}
