@@ -77,19 +77,16 @@ impl<K: Hash + Eq> PerMinute<K> {
 }
 
 const RECORDS_PER_SOURCE: u32 = 10;
-const RECORDS_PER_ENROLLED_CLIENT: u32 = 1000;
 const MOST_RECORDED_SOURCES: usize = 16;
 
-/// A flood of refusals would push the records of changes out of the journal.
+/// A flood from strangers would push out the records of those that matter.
 pub struct RefusalLog(Mutex<Recorded>);
 
 /// Counted apart, so that no number of addresses hides the use of a revoked certificate.
 struct Recorded {
     addresses: PerMinute<String>,
     clients: PerMinute<String>,
-    enrolled: PerMinute<String>,
-    /// By the enrolled client that has had too many, if it is one.
-    notices: PerMinute<Option<String>>,
+    notices: PerMinute<()>,
 }
 
 impl Default for RefusalLog {
@@ -97,14 +94,13 @@ impl Default for RefusalLog {
         Self(Mutex::new(Recorded {
             addresses: PerMinute::new(MOST_RECORDED_SOURCES),
             clients: PerMinute::new(MOST_RECORDED_SOURCES),
-            enrolled: PerMinute::new(usize::MAX),
-            notices: PerMinute::new(usize::MAX),
+            notices: PerMinute::new(1),
         }))
     }
 }
 
 impl RefusalLog {
-    /// Audits a refusal or a failure, up to a number in each minute, which for a stranger is small.
+    /// Audits a refusal or a failure. Of a stranger's, only the first few in each minute.
     pub fn record(&self, actor: &Actor, error: &Error) {
         self.record_about(actor, None, error);
     }
@@ -112,32 +108,19 @@ impl RefusalLog {
     /// [`record`](Self::record) for a try to become this client.
     pub fn record_about(&self, actor: &Actor, client: Option<&str>, error: &Error) {
         let is_unknown = actor.client == UNKNOWN;
-        let is_enrolled =
-            !is_unknown && !matches!(error.reason(), Reason::NotEnrolled | Reason::Revoked);
+        if !is_unknown && !matches!(error.reason(), Reason::NotEnrolled | Reason::Revoked) {
+            return actor.record_error(error.wire());
+        }
         let (recorded, now) = (&mut *self.0.lock(), Instant::now());
         let address = actor.peer.as_deref().and_then(|it| it.rsplit_once(':'));
-        let (counts, source, most) = match address.filter(|_| is_unknown) {
-            Some((address, _port)) => (&mut recorded.addresses, address, RECORDS_PER_SOURCE),
-            None if is_enrolled => (
-                &mut recorded.enrolled,
-                &*actor.client,
-                RECORDS_PER_ENROLLED_CLIENT,
-            ),
-            None => (&mut recorded.clients, &*actor.client, RECORDS_PER_SOURCE),
+        let (counts, source) = match address.filter(|_| is_unknown) {
+            Some((address, _port)) => (&mut recorded.addresses, address),
+            None => (&mut recorded.clients, actor.client.as_str()),
         };
-        if counts.admits(source.to_owned(), most, now) {
+        if counts.admits(source.to_owned(), RECORDS_PER_SOURCE, now) {
             actor.record_error_about(client, error.wire());
-        } else if recorded
-            .notices
-            .admits(is_enrolled.then(|| actor.client.clone()), 1, now)
-        {
-            let whose = if is_enrolled {
-                "calls of this client"
-            } else {
-                "callers without a good certificate"
-            };
-            let message =
-                format!("too many {whose} were refused in this minute, and not all are recorded");
+        } else if recorded.notices.admits((), 1, now) {
+            let message = "too many callers without a good certificate were refused in this minute, and not all are recorded";
             actor.record_error(Error::new(error.reason(), message).wire());
         }
     }

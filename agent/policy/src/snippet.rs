@@ -83,27 +83,32 @@ impl Judge<'_> {
     }
 
     /// Every team's clones inherit a template's snippets, which none of them can change, and may name or drop them.
-    fn is_a_templates(&self, volume: &VolumeId) -> Result<bool, Unanswered> {
-        let has_templates = self
-            .caller
-            .grant()
-            .is_some_and(|it| it.is_on(Rule::Template));
-        let is_offered = |used: &Use| self.caller.has_template(used.vmid);
-        Ok(self.is_of_template
-            || (has_templates && self.facts.snippet_uses(volume)?.iter().any(is_offered)))
+    fn is_a_templates(&self, volume: &VolumeId, handling: Handling) -> Result<bool, Unanswered> {
+        let grant = self.caller.grant();
+        if self.is_of_template || !grant.is_some_and(|it| it.is_on(Rule::Template)) {
+            return Ok(self.is_of_template);
+        }
+        let storage = self.facts.storages(&())?.get(&volume.storage());
+        // A template on another node may mean another file by this name.
+        let is_anywhere = handling != Handling::Give || storage.is_some_and(|it| it.shared);
+        let is_offered = |used: &Use| {
+            self.caller.has_template(used.vmid) && (is_anywhere || used.is_on_this_node)
+        };
+        Ok(self.facts.snippet_uses(volume)?.iter().any(is_offered))
     }
 
     /// Taking it from a guest.
     fn drop_snippet(&self, volume: &VolumeId) -> Verdict {
-        match self.is_a_templates(volume)? {
+        match self.is_a_templates(volume, Handling::Take)? {
             true => Ok(()),
             false => Ok(require_name(self.caller, volume)?),
         }
     }
 
     /// Handing it to a guest, which can read it.
-    fn snippet(&self, volume: &VolumeId, action: &str) -> Verdict {
-        let (file, uses) = if self.is_a_templates(volume)? {
+    fn snippet(&self, volume: &VolumeId, holding: &Holding<'_>) -> Verdict {
+        let action = &holding.action();
+        let (file, uses) = if self.is_a_templates(volume, holding.handling)? {
             self.require(Need::Storage(&volume.storage()), action)?;
             self.plain_snippet(volume, action)?
         } else {
@@ -194,7 +199,7 @@ impl Judge<'_> {
             (Some(_), Handling::Keep | Handling::Inherit) => storage(),
             (Some(_), Handling::Give) if self.steps.iter().any(is_written) => storage(),
             (None, Handling::Take) => self.drop_snippet(volume),
-            (Some(_), Handling::Give) | (None, _) => self.snippet(volume, &holding.action()),
+            (Some(_), Handling::Give) | (None, _) => self.snippet(volume, holding),
         }
     }
 
@@ -214,7 +219,7 @@ impl Judge<'_> {
             None => Ok(approved
                 .map_err(|it| it.hint("or name a snippet's path, which needs no --args"))?),
             Some(volume) if holding.handling == Handling::Take => self.drop_snippet(volume),
-            Some(volume) => self.snippet(volume, action),
+            Some(volume) => self.snippet(volume, holding),
         }
     }
 

@@ -1,15 +1,21 @@
 //! One record, and its two places: the journal for root, and the history for clients.
 
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
+use std::time::Instant;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use pvehatch_host::History;
 use serde::{Deserialize, Serialize};
 
 use super::Actor;
+use crate::strangers::PerMinute;
 
 /// The history keeps this much of a text. The journal has all of it.
 const LONGEST_TEXT: usize = 1000;
+
+/// For each client. A flood of them would push everyone's changes out of the journal.
+const TRIES_PER_MINUTE: u32 = 1000;
 
 static HISTORY: OnceLock<History> = OnceLock::new();
 
@@ -62,8 +68,27 @@ impl Record {
         }
     }
 
+    /// Whether it is of something that any identity can bring about at will.
+    fn is_a_try(&self) -> bool {
+        self.message.is_some() || self.result == "compared"
+    }
+
     pub fn write(self) {
-        self.write_to_journal();
+        static JOURNALLED: LazyLock<Mutex<PerMinute<(String, &str)>>> =
+            LazyLock::new(|| PerMinute::new(usize::MAX).into());
+        let admits = |what, most| {
+            JOURNALLED
+                .lock()
+                .admits((self.client.clone(), what), most, Instant::now())
+        };
+        if !self.is_a_try() || admits("tries", TRIES_PER_MINUTE) {
+            self.write_to_journal();
+        } else if admits("notices", 1) {
+            tracing::warn!(
+                "client {} has had too many tries in this minute; only `pvehatch log` has the rest",
+                self.client
+            );
+        }
         // A full disk must not stop a change, which the journal has.
         if let Some(Err(error)) = HISTORY.get().map(|it| self.write_to(it)) {
             tracing::error!("`pvehatch log` will lack a record: {error}");
@@ -160,7 +185,7 @@ impl Record {
             text.push('…');
         }
         // Even a read-only identity can be refused, renew or lease at will, and that must not push the changes out.
-        let kind = if self.message.is_some() || self.result == "compared" {
+        let kind = if self.is_a_try() {
             "tries"
         } else if self.is_of_access {
             "access"

@@ -100,7 +100,7 @@ async fn strangers_cannot_flood_the_audit_log_or_hide_a_revoked_client() {
 }
 
 #[tokio::test]
-async fn a_clients_refusals_neither_flood_the_audit_log_nor_hide_anothers() {
+async fn a_clients_refusals_neither_flood_the_journal_nor_hide_anothers() {
     let sb = node("");
     for (name, calls) in [("loud", 1050), ("quiet", 1)] {
         let identity = Identity::enrolled(&sb, name, &[]).await;
@@ -116,7 +116,9 @@ async fn a_clients_refusals_neither_flood_the_audit_log_nor_hide_anothers() {
     let log = sb.agent_log();
     let count = |text: &str| log.lines().filter(|line| line.contains(text)).count();
     assert_eq!(count("guest 777"), 1001);
-    assert_eq!(count("too many calls of this client"), 1);
+    assert_eq!(count("loud has had too many tries"), 1);
+    let history = sb.read("/var/lib/pvehatch/audit/v1/loud.tries.jsonl");
+    assert_eq!(history.matches("guest 777").count(), 1050);
 }
 
 #[tokio::test]

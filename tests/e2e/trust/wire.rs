@@ -125,6 +125,7 @@ impl Identity {
         };
         config.alpn_protocols = vec![b"h2".to_vec()];
         let tcp = TcpStream::connect(address).await?;
+        tcp.set_nodelay(true)?;
         TlsConnector::from(Arc::new(config))
             .connect(NODE_TLS_NAME.try_into().unwrap(), tcp)
             .await

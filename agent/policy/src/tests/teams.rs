@@ -1,7 +1,7 @@
 //! `--template` and `--image`.
 
 use pvehatch_model::PowerAction;
-use pvehatch_model::snippet::SnippetFile;
+use pvehatch_model::snippet::{Role, SnippetFile, Use};
 
 use super::*;
 
@@ -117,6 +117,23 @@ fn a_guest_may_get_drop_and_pass_on_a_templates_snippet_and_no_other() {
             }
         }
     }
+}
+
+#[test]
+fn a_template_on_another_node_opens_no_file_of_this_one() {
+    let mut world = with_template("");
+    let used = Use {
+        vmid: id(9000),
+        kind: GuestKind::Vm,
+        is_on_this_node: false,
+        is_privileged: false,
+        role: Role::Firmware,
+        path: std::path::Path::new("/srv/bulk/snippets/vendor").into(),
+    };
+    let uses = &mut world.0.snippet_uses;
+    uses.insert(SNIPPET.parse().unwrap(), Ok(vec![used]));
+    let step = world.set(200, "cicustom", &format!("user={SNIPPET}"));
+    world.refuses(GRANT, step, "--add-snippet vendor");
 }
 
 #[test]

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use jsonwebtoken::jwk::{AlgorithmParameters, Jwk, PublicKeyUse};
@@ -75,7 +74,8 @@ struct Known {
     fetched: Mutex<Option<(Instant, Keys)>>,
     /// Locked during a fetch.
     fetches: Mutex<PerMinute<()>>,
-    has_failed: AtomicBool,
+    /// When the last fetch failed, if it did.
+    failed: Mutex<Option<Instant>>,
 }
 
 impl Known {
@@ -94,7 +94,7 @@ impl Issuers {
             Arc::new(Known {
                 fetched: Mutex::default(),
                 fetches: Mutex::new(PerMinute::new(1)),
-                has_failed: AtomicBool::default(),
+                failed: Mutex::default(),
             })
         };
         let known = self
@@ -114,11 +114,8 @@ impl Issuers {
             )
         };
         // Those who wait need no certificate, and hold places that other issuers' jobs need.
-        let patience = if known.has_failed.load(Ordering::Relaxed) {
-            0
-        } else {
-            20
-        };
+        let is_failing = (known.failed.lock()).is_some_and(|it| it.elapsed().as_secs() < 60);
+        let patience = if is_failing { 0 } else { 20 };
         let fetches = known.fetches.try_lock_for(Duration::from_secs(patience));
         let mut fetches = fetches.ok_or_else(|| unavailable("the issuer is slow to answer"))?;
         if sufficient().is_some() || !fetches.admits((), FETCHES_PER_MINUTE, Instant::now()) {
@@ -126,7 +123,7 @@ impl Issuers {
                 .ok_or_else(|| unavailable("the last tries have failed; wait a minute"));
         }
         let keys = fetch(agent, issuer);
-        known.has_failed.store(keys.is_err(), Ordering::Relaxed);
+        *known.failed.lock() = keys.is_err().then(Instant::now);
         let keys = keys.map_err(|it| unavailable(it.message()))?;
         *known.fetched.lock() = Some((Instant::now(), keys.clone()));
         Ok(keys)
