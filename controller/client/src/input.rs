@@ -10,6 +10,10 @@ use crate::{Error, Result};
 
 /// Reads a file of at most `limit` bytes, or standard input if the path is `-`.
 pub fn read_input(path: &Path, limit: usize) -> Result<Vec<u8>> {
+    let is_too_large = |file: std::fs::Metadata| file.is_file() && file.len() > limit as u64;
+    if !is_stdin(path) && path.metadata().is_ok_and(is_too_large) {
+        return Err(too_large(&input_name(path), limit));
+    }
     let source: io::Result<Box<dyn Read>> = if is_stdin(path) {
         Ok(Box::new(io::stdin()))
     } else {
