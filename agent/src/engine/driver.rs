@@ -267,7 +267,10 @@ fn repeat<S>(
                 if steps.is_some() && rest.changes == left {
                     return Err(error);
                 }
-                report.warnings.push(written_despite(&error));
+                // It may have written only its first keys.
+                if steps.is_none() || is_hot_plug(&error) {
+                    report.warnings.push(written_despite(&error));
+                }
             }
             stages += usize::from(performed);
             if performed && steps.is_some() && (rest.changes == left || stages >= MOST_STAGES) {

@@ -144,8 +144,8 @@ fn a_nodes_agent_frees_the_lock_for_the_other_nodes() {
     sb.agent().signal(Signal::SIGSTOP).unwrap();
     kill_a_rotation(&sb);
     sb.agent().signal(Signal::SIGCONT).unwrap();
+    wait_until("no key is left", || half_written(&sb).is_empty());
     wait_until("the lock is free", || !sb.node(1).exists(LOCK));
-    assert!(half_written(&sb).is_empty());
     sb.node(1).agent_cli(["client", "revoke", "sandbox"]).ok();
 }
 
