@@ -267,10 +267,7 @@ fn repeat<S>(
                 if steps.is_some() && rest.changes == left {
                     return Err(error);
                 }
-                // It may have written only its first keys.
-                if steps.is_none() || is_hot_plug(&error) {
-                    report.warnings.push(written_despite(&error));
-                }
+                report.warnings.push(written_despite(&error));
             }
             stages += usize::from(performed);
             if performed && steps.is_some() && (rest.changes == left || stages >= MOST_STAGES) {
@@ -285,6 +282,10 @@ fn repeat<S>(
         Ok(())
     };
     report.error = { run }().err().map(Into::into);
+    // The tool may have written only its first keys.
+    if report.error.is_some() {
+        (report.warnings).retain(|it| !it.is(WarningCode::WrittenDespiteError));
+    }
     Ok(report)
 }
 
