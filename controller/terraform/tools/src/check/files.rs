@@ -78,7 +78,8 @@ pub(super) fn download(resource: &Resource) -> Option<Finding> {
 }
 
 fn is_compressed(name: &str) -> bool {
-    pvehatch_client::image::without_packing(name).is_some()
+    // pvehatch does not unpack lzop, so its own list lacks that.
+    pvehatch_client::image::without_packing(name).is_some() || name.ends_with(".lzo")
 }
 
 fn compressed(resource: &Resource) -> Finding {
@@ -93,4 +94,13 @@ pub(super) fn is_served(resource: &Resource) -> bool {
         bpg::short_name(&resource.kind),
         Some("download_file" | "file")
     ) && resource.after["content_type"] != "backup"
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_lzop_file_is_compressed_too() {
+        let names = ["a.img.lzo", "a.img.xz", "a.img"];
+        assert_eq!(names.map(super::is_compressed), [true, true, false]);
+    }
 }
